@@ -1,0 +1,50 @@
+"""What a backbone is: a stem, declared stages and a classifier."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+
+class Stage(NamedTuple):
+    """The feature map that a stage outputs. Cell i is centred on image coordinate `offset + i * stride`."""
+
+    channels: int
+    stride: int
+    offset: float = 0.5
+
+
+class Backbone(nn.Module):
+    """A classifier whose stages a detector can reuse.
+
+    C4 shares all but the last stage and runs the last on each region; FPN takes the output of each.
+    `stages[i]` outputs the map that `specs[i]` describes, and the strides double from one to the next.
+    """
+
+    image_size = 224
+    """Side of the crops that the family is trained on."""
+
+    def __init__(self, stem: nn.Module, stages: Sequence[nn.Module], specs: Sequence[Stage], num_classes: int) -> None:
+        super().__init__()
+        self.stem = stem
+        self.stages = nn.ModuleList(stages)
+        self.specs = tuple(specs)
+        self.fc = nn.Linear(specs[-1].channels, num_classes) if num_classes else nn.Identity()
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """Normalised images [B, 3, H, W] -> one map [B, channels, ~H / stride, ~W / stride] for each stage."""
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps.append(stage(maps[-1]))
+        return maps[1:]
+
+    def head(self, last_map: Tensor) -> Tensor:
+        """[B, channels, h, w] -> logits [B, classes]."""
+        return self.fc(last_map.mean((2, 3)))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.features(images)[-1])
+
+    def logits_with_auxiliary(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The logits, and those of the auxiliary classifier if the network has one."""
+        return self(images), None

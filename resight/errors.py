@@ -1,0 +1,17 @@
+"""The two ways to tell users about their input: stop, or carry on and say so."""
+
+from typing import NamedTuple
+
+
+class UserError(ValueError):
+    """A mistake that the user can mend. Its message names the file, the cause and the remedy.
+
+    Commands print it without a traceback and exit with status 2.
+    """
+
+
+class Problem(NamedTuple):
+    """Something in a file that was repaired, dropped or skipped."""
+
+    file: str
+    message: str

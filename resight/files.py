@@ -1,0 +1,78 @@
+"""Reading text as users save it, and writing files that are either whole or absent."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from resight.errors import UserError
+
+MAX_YAML_VALUES = 1_000_000
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path}: not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    """Plain values only: no tag can run code, and aliases cannot expand without bound."""
+    try:
+        document = yaml.safe_load(read_bytes(path))
+    except (yaml.YAMLError, RecursionError) as error:
+        raise UserError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
+    pending, seen = [document], 0
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list | tuple):
+            pending.extend(value.values() if isinstance(value, dict) else value)
+            seen += len(value)
+        if seen > MAX_YAML_VALUES:
+            raise UserError(f"{path}: expands to over {MAX_YAML_VALUES:,} values. Remove its nested aliases.")
+    return document
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that replaces `path` only once it is written and on disk."""
+    scratch = path.with_name(f".{path.stem}.partial{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield scratch
+        with scratch.open("r+b") as file:
+            os.fsync(file.fileno())
+        scratch.replace(path)
+    except OSError as error:
+        raise UserError(
+            f"{path}: cannot be written: {error.strerror}. Free some space or choose another folder."
+        ) from None
+    finally:
+        if scratch.exists():
+            scratch.unlink()
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    # File names that are not UTF-8 reach us as lone surrogates.
+    write_bytes(path, text.encode(errors="backslashreplace"))
+
+
+def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    write_text(path, json.dumps(value, ensure_ascii=False, allow_nan=False, indent=indent) + "\n")
