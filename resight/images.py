@@ -54,7 +54,7 @@ def as_image(source: ImageSource) -> np.ndarray:
     if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size or image.dtype not in (np.uint8, np.uint16):
         raise UserError(f"An image array must be uint8 or uint16 [height, width, 3], not {image.dtype} {image.shape}.")
     image = _to_8_bits(image)
-    return np.require(image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3], requirements="CW")
+    return np.require(image.repeat(3, axis=2) if image.shape[2] == 1 else image[..., :3], requirements=["C", "W"])
 
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:

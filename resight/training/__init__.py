@@ -1,0 +1,7 @@
+"""The one training loop. A task supplies a module that returns losses, batches, validation and saving."""
+
+from resight.training.loop import Trained, fit
+from resight.training.start import log_choices, start
+from resight.training.task import Batch, Task
+
+__all__ = ["Batch", "Task", "Trained", "fit", "log_choices", "start"]

@@ -1,0 +1,60 @@
+"""Tables and progress on a terminal. Users' text is never read as markup."""
+
+import logging
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.table import Table
+from rich.text import Text
+
+log = logging.getLogger("resight")
+
+SECONDS_BETWEEN_LINES = 20
+
+
+def percent(fraction: float | None) -> str:
+    return "–" if fraction is None else f"{100 * fraction:.1f}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    if os.environ.get("RANK", "0") != "0":
+        return
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for column, title in enumerate(header):
+        table.add_column(Text(title), justify="right" if column else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)
+
+
+@contextmanager
+def progress(title: str, done: float = 0) -> Iterator[Callable[[float, str], None]]:
+    """Yield `update(share done, detail)`. It moves a bar on a terminal, and logs a line now and then elsewhere."""
+    console = Console(stderr=True)
+    animated = console.is_terminal and log.isEnabledFor(logging.INFO)
+    columns = TextColumn(title, markup=False), BarColumn(), TextColumn("{task.description}", markup=False)
+    started = last_line = time.monotonic()
+    with (
+        Progress(*columns, console=console, transient=True, refresh_per_second=2) if animated else nullcontext() as bar
+    ):
+        task = bar.add_task("", total=1) if bar else None
+
+        def update(share: float, detail: str) -> None:
+            nonlocal last_line
+            now = time.monotonic()
+            left = (now - started) * max(1 - share, 0) / max(share - done, 1e-6)
+            text = f"{min(share, 1):4.0%}  {detail}  ETA {timedelta(seconds=round(left))}"
+            if bar and task is not None:
+                bar.update(task, completed=share, description=text)
+            elif now - last_line > SECONDS_BETWEEN_LINES:
+                last_line = now
+                log.info("%s %s", title, text)
+
+        yield update

@@ -1,0 +1,101 @@
+"""Which samples make up each step. That depends only on the seed and the step, so a run resumes anywhere."""
+
+import itertools
+import math
+import os
+import signal
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import DataLoader, Dataset
+
+from resight import distributed
+from resight.training.task import Batch
+
+MAX_DEFAULT_WORKERS = 12
+
+
+@dataclass(frozen=True)
+class BatchPlan:
+    groups: np.ndarray
+    """[N] the group of each sample."""
+    requested_size: int
+    passes: int
+    seed: int
+
+    @property
+    def batch_size(self) -> int:
+        """The requested size, rounded up to split evenly over processes and passes."""
+        parts = self.passes * distributed.world_size()
+        return math.ceil(self.requested_size / parts) * parts
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(len(self.groups) / self.batch_size)
+
+    def epoch(self, epoch: int) -> np.ndarray:
+        """Sample indices [steps, batch size]. The last batch is filled up with repeats, so none is small."""
+        rng = np.random.default_rng([self.seed, epoch])
+        order = rng.permutation(len(self.groups))
+        order = order[np.argsort(self.groups[order], kind="stable")]
+        repeats = np.resize(order[::-1], self.steps_per_epoch * self.batch_size - len(order))
+        return rng.permutation(np.concatenate([order, repeats]).reshape(-1, self.batch_size))
+
+    def draws(self, first_step: int) -> Iterator[tuple[int, np.ndarray]]:
+        """(epoch, indices) of each of this process's passes, without end."""
+        first_epoch, done = divmod(first_step, self.steps_per_epoch)
+        for epoch in itertools.count(first_epoch):
+            for batch in self.epoch(epoch)[done if epoch == first_epoch else 0 :]:
+                for indices in batch.reshape(distributed.world_size(), self.passes, -1)[distributed.rank()]:
+                    yield epoch, indices
+
+
+def default_workers(device: torch.device) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return 0 if device.type == "cpu" else min(MAX_DEFAULT_WORKERS, max(share - 1, 1))
+
+
+def load_batches(
+    load: Callable[[int, np.ndarray], Batch],
+    draws: Iterator[tuple[int, np.ndarray]],
+    workers: int,
+    device: torch.device,
+) -> Generator[Batch, None, None]:
+    loader = DataLoader(
+        _Loaded(load),
+        batch_size=None,
+        sampler=draws,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        pin_memory=workers > 0 and device.type == "cuda",
+        worker_init_fn=_leave_signals_to_the_trainer,
+    )
+    for batch in loader:
+        inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
+        yield Batch(inputs, batch.problems)
+
+
+@dataclass
+class _Loaded(Dataset[Batch]):
+    load: Callable[[int, np.ndarray], Batch]
+
+    def __getitem__(self, draw: tuple[int, np.ndarray]) -> Batch:
+        return self.load(*draw)
+
+
+def _unchanged(batch: Any) -> Any:
+    return batch
+
+
+def _leave_signals_to_the_trainer(_worker: int) -> None:
+    """Ctrl-C and schedulers signal the whole process group. A dying worker would abort the last save."""
+    import cv2
+
+    cv2.setNumThreads(0)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)

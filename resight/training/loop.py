@@ -1,0 +1,213 @@
+"""The loop: when to update, log, validate, save and stop."""
+
+import logging
+import signal
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Generic
+
+import numpy as np
+import torch
+
+from resight import distributed
+from resight.config import LoopOptions
+from resight.console import percent, progress
+from resight.devices import Runtime, explaining_out_of_memory
+from resight.errors import Problem, UserError
+from resight.training.batches import BatchPlan, default_workers, load_batches
+from resight.training.optimizers import peak_lr
+from resight.training.run_folder import RunFolder
+from resight.training.schedules import RunState, lr_factor
+from resight.training.task import Batch, Evaluation, Model, Task
+from resight.training.updates import Updater
+
+log = logging.getLogger("resight")
+
+MAX_FAILED_STEPS, OF_THE_LAST = 5, 20
+RECORDS_PER_RUN = 100
+TRAINING_PER_VALIDATION = 12
+"""In a timed run, seconds of training for each second of validation."""
+
+
+@dataclass(frozen=True)
+class Trained(Generic[Evaluation]):
+    evaluation: Evaluation
+    """Of the final weights."""
+    history: list[dict[str, float | None]]
+    """The lines of metrics.jsonl."""
+    problems: list[Problem]
+
+
+def fit(task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> Trained[Evaluation]:
+    """Train, and fill the run folder. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt or SystemExit."""
+    with explaining_out_of_memory("Raise --accumulate, or lower --batch-size or the image size."):
+        return _Run(task, config, runtime).train()
+
+
+class _Run(Generic[Model, Evaluation]):
+    def __init__(self, task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> None:
+        self.task, self.config, self.runtime = task, config, runtime
+        groups = np.zeros(len(task.files), np.int8) if task.groups is None else task.groups
+        self.plan = BatchPlan(groups, config.batch_size, config.accumulate, config.seed)
+        self.total_steps = config.steps or (config.epochs or 1) * self.plan.steps_per_epoch
+        self.updater = Updater(task.model, config, runtime, task.lr_scales)
+        self.folder = RunFolder(config)
+        self.state = self.folder.restore(self.updater, len(task.files)) if config.resume else RunState()
+        self.unrecorded: list[dict[str, float]] = []
+        self.failures: deque[int] = deque(maxlen=MAX_FAILED_STEPS)
+        self.saved_at = self.validated_at = self.state.seconds
+        self.validation_seconds: float | None = None
+        if self.state.step:
+            log.info("Resuming %s at step %d.", config.out, self.state.step)
+
+    @property
+    def share(self) -> float:
+        """How much of the budget is spent."""
+        minutes = self.config.minutes
+        return self.state.seconds / (60 * minutes) if minutes else self.state.step / self.total_steps
+
+    @property
+    def finished(self) -> bool:
+        return self.share >= 1 or self.state.validations_since_best == self.config.early_stop
+
+    def train(self) -> Trained[Evaluation]:
+        task, config, state, device = self.task, self.config, self.state, self.runtime.device
+        workers = 0 if task.in_memory else default_workers(device) if config.workers is None else config.workers
+        batches = load_batches(task.load, self.plan.draws(state.step), workers, device)
+        started = time.monotonic() - state.seconds
+        task.model.train()
+        with _caught_signals() as signals, closing(batches), progress("Training", self.share) as show:
+            while not self.finished:
+                share_before = self.share
+                loss = self._step([next(batches) for _ in range(config.accumulate)])
+                # One clock and one decision to stop, or the processes would fall out of step.
+                seconds = time.monotonic() - started if self.folder.writes else 0.0
+                state.seconds, stop = distributed.maximum([seconds, max(signals, default=0)])
+                epoch, position = divmod(state.step, self.plan.steps_per_epoch)
+                show(self.share, f"epoch {epoch + 1}  loss {loss:.3f}  {self._images_per_second():.1f} img/s")
+                if int(self.share * RECORDS_PER_RUN) > int(share_before * RECORDS_PER_RUN):
+                    self._record_training()
+                if position == 0 and epoch % config.validate_every == 0 and self._can_afford_validation():
+                    self._validate()
+                if stop:
+                    self._stop(int(stop))
+                if state.seconds - self.saved_at >= 60 * config.save_minutes:
+                    self._save_state()
+            self._save_state()
+        self._save_model("model", None)  # first without its scores, so that a failing evaluation loses nothing
+        evaluation = self._validate(final=True)
+        self._save_model("model", evaluation)
+        problems = {file: text for found in distributed.gather(state.problems) for file, text in found.items()}
+        return Trained(evaluation, state.history, [Problem(*problem) for problem in problems.items()])
+
+    def _step(self, passes: list[Batch]) -> float:
+        state, config = self.state, self.config
+        for file, message in (problem for batch in passes for problem in batch.problems):
+            if file not in state.problems:
+                state.problems[file] = message
+                log.error("Training goes on without an image. %s", message)
+        # Seeded by the step, so that resuming needs no generator state.
+        torch.manual_seed(int(np.random.default_rng([config.seed, state.step, distributed.rank()]).integers(2**62)))
+        share = self.share if config.minutes else (state.step + 0.5) / self.total_steps
+        factor = lr_factor(config, share, state.step // self.plan.steps_per_epoch, state)
+        lr = peak_lr(config, self.plan.batch_size) * factor
+        scalars = self.updater.update([batch.inputs for batch in passes], lr)
+        if scalars is None:
+            self._note_failure()
+        else:
+            self.unrecorded.append(scalars | {"lr": lr})
+            if config.warmup_until_error is not None:
+                state.note_error(*distributed.maximum([scalars.get("error", 0.0)]))
+        state.step += 1
+        return scalars["loss"] if scalars else float("nan")
+
+    def _note_failure(self) -> None:
+        step = self.state.step
+        epoch, position = divmod(step, self.plan.steps_per_epoch)
+        files = [str(file) for file in self.task.files[self.plan.epoch(epoch)[position]]]
+        names = ", ".join(files[:16]) + (f" and {len(files) - 16} more" if len(files) > 16 else "")
+        self.failures.append(step)
+        if len(self.failures) == MAX_FAILED_STEPS and step - self.failures[0] < OF_THE_LAST:
+            raise UserError(
+                f"The loss or its gradient was not finite in {MAX_FAILED_STEPS} of the last {OF_THE_LAST} steps, most "
+                f"recently on {names}. Check these images, lower --lr or try --precision fp32."
+            )
+        log.warning("Skipped step %d, whose loss or gradient is not finite, on %s.", step + 1, names)
+
+    def _images_per_second(self) -> float:
+        return self.state.step * self.plan.batch_size / max(self.state.seconds, 1e-9)
+
+    def _record(self, values: dict[str, float | None]) -> None:
+        state = self.state
+        when = {"step": state.step, "epoch": state.step / self.plan.steps_per_epoch, "seconds": round(state.seconds, 2)}
+        self.folder.record(state, when | values)
+
+    def _record_training(self) -> None:
+        if self.unrecorded:
+            self._record({name: fmean(step[name] for step in self.unrecorded) for name in self.unrecorded[0]})
+            self.unrecorded.clear()
+
+    def _can_afford_validation(self) -> bool:
+        if self.finished or not self.config.minutes:
+            return not self.finished
+        cost = self.validation_seconds or 0.5 * self.task.val_size / self._images_per_second()
+        since, left = self.state.seconds - self.validated_at, 60 * self.config.minutes - self.state.seconds
+        return since > TRAINING_PER_VALIDATION * cost and left > TRAINING_PER_VALIDATION / 2 * cost
+
+    def _validate(self, final: bool = False) -> Evaluation:
+        model, state, started = self.updater.evaluated, self.state, time.monotonic()
+        self._record_training()
+        distributed.share_buffers(model)
+        evaluation = self.task.validate(model.eval())
+        self.task.model.train()
+        self._record({f"val_{name}": value for name, value in evaluation.summary.items()})
+        score = evaluation.summary[self.task.metric] or 0.0
+        log.info(
+            "Epoch %.4g: validation %s %s", state.step / self.plan.steps_per_epoch, self.task.metric, percent(score)
+        )
+        if state.note_score(-score if self.task.metric.endswith("error") else score, self.config.decay_epochs):
+            self._save_model("best", evaluation)
+            if not final:
+                self._save_state()  # or a resumed run might replace this best model with a worse one
+        (self.validation_seconds,) = distributed.maximum([time.monotonic() - started])
+        self.validated_at = state.seconds + self.validation_seconds
+        return evaluation
+
+    def _save_model(self, name: str, evaluation: Evaluation | None) -> None:
+        if self.folder.writes:
+            self.task.save(self.updater.evaluated, self.folder.path / f"{name}.safetensors", evaluation)
+
+    def _save_state(self) -> None:
+        self.folder.save(self.state, self.updater, len(self.task.files))
+        self.saved_at = self.state.seconds
+
+    def _stop(self, signal_number: int) -> None:
+        self._save_state()
+        self._save_model("model", None)
+        log.warning("Stopped at step %d. Continue with --out %s --resume.", self.state.step, self.folder.path)
+        distributed.gather(None)  # torchrun kills the other processes once one has left
+        raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
+
+
+@contextmanager
+def _caught_signals() -> Iterator[list[int]]:
+    """Yield a list that collects Ctrl-C and SIGTERM, so that the step can finish. A third signal interrupts."""
+    caught: list[int] = []
+
+    def note(number: int, _frame: object) -> None:
+        caught.append(number)
+        if len(caught) > 2:  # under torchrun, one Ctrl-C arrives twice
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    handlers = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

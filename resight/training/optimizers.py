@@ -1,0 +1,57 @@
+"""Optimisers, and how their learning rate follows the batch size."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import SGD, Adam, AdamW, Optimizer
+
+from resight.config import OptimizerOptions
+
+
+class TensorFlowRMSProp(Optimizer):
+    """RMSProp as the Inception paper ran it.
+
+    Unlike `torch.optim.RMSprop`, epsilon is inside the root, the mean square starts at 1,
+    and the momentum holds steps that are already scaled by the rate.
+    """
+
+    def __init__(self, params: Any, lr: float, momentum: float = 0.9, decay: float = 0.9, eps: float = 1.0) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "decay": decay, "eps": eps, "weight_decay": 0.0})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in group["params"]:
+                if weight.grad is None:
+                    continue
+                state = self.state[weight]
+                if not state:
+                    state.update(mean_square=torch.ones_like(weight), velocity=torch.zeros_like(weight))
+                gradient = weight.grad.add(weight, alpha=group["weight_decay"])
+                root = state["mean_square"].lerp_(gradient.square(), 1 - group["decay"]).add(group["eps"]).sqrt_()
+                weight.sub_(state["velocity"].mul_(group["momentum"]).addcdiv_(gradient, root, value=group["lr"]))
+
+
+def peak_lr(options: OptimizerOptions, batch_size: int) -> float:
+    """The rate for the real batch size: in proportion, or with its square root for Adam."""
+    ratio = batch_size / (options.lr_batch_size or options.batch_size)
+    return options.lr * (ratio**0.5 if options.optimizer in ("adam", "adamw") else ratio)
+
+
+def build_optimizer(model: nn.Module, options: OptimizerOptions, lr_scales: Mapping[str, float]) -> Optimizer:
+    """Each parameter group carries its "lr_scale"."""
+    members = defaultdict(list)
+    for name, parameter in model.named_parameters():
+        if parameter.requires_grad:
+            scale = next((scale for prefix, scale in lr_scales.items() if name.startswith(prefix)), 1.0)
+            members[scale, options.weight_decay if parameter.ndim > 1 or options.decay_all else 0.0].append(parameter)
+    groups = [{"params": params, "lr_scale": key[0], "weight_decay": key[1]} for key, params in members.items()]
+    if options.optimizer == "rmsprop":
+        return TensorFlowRMSProp(groups, options.lr, options.momentum)
+    if options.optimizer == "sgd":
+        nesterov = options.nesterov and options.momentum > 0
+        return SGD(groups, options.lr, options.momentum, nesterov=nesterov, fused=True)
+    return (AdamW if options.optimizer == "adamw" else Adam)(groups, options.lr, (options.momentum, 0.999), fused=True)

@@ -1,0 +1,79 @@
+"""The files of a run. Only the first process writes, and every write is atomic."""
+
+import dataclasses
+import io
+import json
+import pickle
+from typing import Any
+
+import torch
+import yaml
+
+from resight import distributed
+from resight.config import LoopOptions
+from resight.errors import UserError
+from resight.files import write_bytes, write_text
+from resight.model_files import require_finite
+from resight.recipes import CONFIG_FILE
+from resight.training.schedules import RunState
+from resight.training.updates import Updater
+
+STATE_FILE = "resume.pt"
+STATE_VERSION = 1
+
+
+class RunFolder:
+    def __init__(self, config: LoopOptions) -> None:
+        self.path = config.out
+        self.writes = distributed.rank() == 0
+        self._events = _tensorboard_writer(config) if config.tensorboard and self.writes else None
+        distributed.gather(None)  # all processes have found the folder free before one writes to it
+        if self.writes:
+            options = {name: value for name, value in config.portable().items() if name != "resume"}
+            write_text(self.path / CONFIG_FILE, yaml.safe_dump(options, allow_unicode=True, sort_keys=False))
+
+    def record(self, state: RunState, values: dict[str, float | None]) -> None:
+        state.history.append(values)
+        if self.writes:
+            # Rewritten whole, so that a resumed run drops the lines that it is about to repeat.
+            write_text(self.path / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in state.history))
+        if self._events:
+            for name, value in values.items():
+                if value is not None and name != "step":
+                    self._events.add_scalar(name, value, state.step)
+            self._events.flush()
+
+    def save(self, state: RunState, updater: Updater[Any], samples: int) -> None:
+        path = self.path / STATE_FILE
+        require_finite(dict(updater.model.named_parameters()), f"{path} was not written: training has diverged")
+        if self.writes:
+            # Through memory, because torch.save reports a full disk as an internal error.
+            content = io.BytesIO()
+            saved = {"run": dataclasses.asdict(state), "updater": updater.state_dict(), "samples": samples}
+            torch.save(saved | {"format_version": STATE_VERSION}, content)
+            write_bytes(path, content.getbuffer())
+
+    def restore(self, updater: Updater[Any], samples: int) -> RunState:
+        """The saved state, loaded into `updater` too; a fresh one if the run has not saved yet."""
+        path = self.path / STATE_FILE
+        remedy = "Start a new run with --weights set to this run's model."
+        if not path.is_file():
+            if (self.path / "model.safetensors").is_file():
+                raise UserError(f"{path}: missing, so the run cannot continue. {remedy}")
+            return RunState()
+        try:
+            saved = torch.load(path, map_location="cpu", weights_only=True)
+            updater.load_state_dict(saved["updater"])
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, ValueError):
+            raise UserError(f"{path}: damaged, or saved for other classes. {remedy}") from None
+        if saved["samples"] != samples:
+            raise UserError(f"{path}: saved for {saved['samples']} training images, but there are {samples}. {remedy}")
+        return RunState(**saved["run"])
+
+
+def _tensorboard_writer(config: LoopOptions) -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise UserError("--tensorboard needs its package: pip install tensorboard.") from None
+    return SummaryWriter(str(config.out / "tensorboard"))

@@ -1,0 +1,49 @@
+"""What the training loop needs from a task."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from torch import nn
+
+from resight.errors import Problem
+
+
+class Scored(Protocol):
+    @property
+    def summary(self) -> Mapping[str, float | None]: ...
+
+
+Model = TypeVar("Model", bound=nn.Module)
+Evaluation = TypeVar("Evaluation", bound=Scored)
+
+
+class Batch(NamedTuple):
+    inputs: tuple[Any, ...]
+    """Arguments of the model's `forward`: tensors, alone or in lists and named tuples. The loop moves them."""
+    problems: Sequence[Problem] = ()
+    """Images that could not be read, and were replaced."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Generic[Model, Evaluation]):
+    model: Model
+    """`forward(*inputs)` returns named scalars. Those named "…loss" are summed and minimised; all are logged."""
+    files: np.ndarray
+    """[N] names of the training samples."""
+    load: Callable[[int, np.ndarray], Batch]
+    """(epoch, sample indices) -> the same batch on every call. It is sent to workers, so it must pickle."""
+    validate: Callable[[Model], Evaluation]
+    """Called in every process, in eval mode; returns the same in each."""
+    val_size: int
+    save: Callable[[Model, Path, Evaluation | None], None]
+    metric: str
+    """The summary's key that picks the best model. Higher is better, unless it ends in "error"."""
+    groups: np.ndarray | None = None
+    """[N] integers. A batch is drawn from one group where possible."""
+    lr_scales: Mapping[str, float] = field(default_factory=dict)
+    """Factors on the learning rate, by the prefix of a parameter's name."""
+    in_memory: bool = False
+    """`load` reads no files, so it runs in the training process."""

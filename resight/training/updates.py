@@ -1,0 +1,104 @@
+"""One update of the weights: passes, mixed precision, clipping, averaging, and skipping what isn't finite."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any, Generic
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from resight import distributed
+from resight.config import OptimizerOptions
+from resight.devices import Runtime
+from resight.training.optimizers import build_optimizer
+from resight.training.task import Model
+
+
+class Updater(Generic[Model]):
+    def __init__(
+        self, model: Model, options: OptimizerOptions, runtime: Runtime, lr_scales: Mapping[str, float]
+    ) -> None:
+        self.model, self.options, self.runtime = runtime.place(model), options, runtime
+        parallel = distributed.world_size() > 1
+        self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if parallel else None
+        self.optimizer = build_optimizer(model, options, lr_scales)
+        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
+        self.evaluated = copy.deepcopy(model) if options.average else model
+        """The model to validate and save: the moving average, if there is one."""
+        self.updates = 0
+        self._statistics = _running_statistics(model)
+        self._statistics_before = [tensor.clone() for tensor in self._statistics]
+
+    def update(self, passes: Sequence[tuple[Any, ...]], lr: float) -> dict[str, float] | None:
+        """Learn from one batch and return the model's scalars, or change nothing and return None if it isn't finite."""
+        _copy(self._statistics_before, self._statistics)
+        scalars = self._accumulate_gradients(passes)
+        self.scaler.unscale_(self.optimizer)
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
+        # The step's one wait for the device.
+        *values, norm_value = torch.stack([*scalars.values(), norm]).tolist()
+        # With loss scaling, overflowing gradients are routine: the scaler skips the step and adapts.
+        checked = sum(values) + (0 if self.scaler.is_enabled() else norm_value)
+        (failed,) = distributed.maximum([float(not math.isfinite(checked))])
+        if failed:
+            _copy(self._statistics, self._statistics_before)
+        else:
+            if self.options.clip_norm and norm_value > self.options.clip_norm:
+                nn.utils.clip_grads_with_norm_(weights, self.options.clip_norm, norm)
+            for group in self.optimizer.param_groups:
+                group["lr"] = lr * group["lr_scale"]
+            self.scaler.step(self.optimizer)
+            self._average()
+        self.scaler.update()
+        self.optimizer.zero_grad()
+        return None if failed else dict(zip(scalars, values, strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self._parts().items()} | {"updates": self.updates}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._parts().items():
+            if state[name]:  # a run that was not scaling its loss saved no scaler
+                part.load_state_dict(state[name])
+        self.updates = state["updates"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {"model": self.model, "evaluated": self.evaluated, "optimizer": self.optimizer, "scaler": self.scaler}
+
+    def _accumulate_gradients(self, passes: Sequence[tuple[Any, ...]]) -> Mapping[str, Tensor]:
+        means: dict[str, Any] = {}
+        for number, inputs in enumerate(passes, 1):
+            with self.parallel.no_sync() if self.parallel and number < len(passes) else nullcontext():
+                with self.runtime.autocast():
+                    scalars = (self.parallel or self.model)(*inputs)
+                loss = torch.stack([value for name, value in scalars.items() if name.endswith("loss")]).sum()
+                self.scaler.scale(loss / len(passes)).backward()
+            for name, value in (scalars | {"loss": loss}).items():
+                means[name] = means.get(name, 0) + value.detach().float() / len(passes)
+        return means
+
+    @torch.no_grad()
+    def _average(self) -> None:
+        self.updates += 1
+        if self.options.average:
+            # TensorFlow's ramp, so that a short run's average is not dominated by the initial weights.
+            decay = min(self.options.average, self.updates / (self.updates + 9))
+            torch._foreach_lerp_(_learnt(self.evaluated), _learnt(self.model), 1 - decay)
+
+
+def _running_statistics(model: nn.Module) -> list[Tensor]:
+    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm))
+    return [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
+
+
+def _learnt(model: nn.Module) -> list[Tensor]:
+    return [*(weight for weight in model.parameters() if weight.requires_grad), *_running_statistics(model)]
+
+
+def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
+    if targets:
+        torch._foreach_copy_(targets, sources)

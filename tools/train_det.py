@@ -1,0 +1,21 @@
+"""Train a detector."""
+
+from collections.abc import Sequence
+
+from detection.config import TrainConfig
+
+import detection
+from resight import cli
+
+
+def train(config: TrainConfig) -> None:
+    """Train a Faster R-CNN on COCO, VOC or YOLO data. --data and --out are enough."""
+    detection.train(config).evaluation.print()
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(train, TrainConfig, argv)
+
+
+if __name__ == "__main__":
+    main()
