@@ -1,0 +1,92 @@
+"""Boxes and captions drawn on RGB images, in proportion to the image's size."""
+
+import colorsys
+import unicodedata
+import zlib
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from importlib.resources import files
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+Colour = tuple[int, int, int]
+
+_CJK_FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")  # of Linux, macOS and Windows
+_GOLDEN_RATIO = 0.6180339887
+_SHADES = ((0.85, 1.0), (0.55, 1.0), (0.95, 0.75))  # saturation and value
+_INK, _PAPER = (20, 24, 32), (255, 255, 255)
+
+
+def colour_of(key: Hashable) -> Colour:
+    """The same vivid colour for a key in every run.
+
+    Small integers, such as class indices, get hues as far apart as possible. Names are hashed, so two can come close.
+    """
+    number = int(key) if isinstance(key, int | np.integer) else zlib.crc32(str(key).encode(errors="replace"))
+    red, green, blue = colorsys.hsv_to_rgb((0.58 + number * _GOLDEN_RATIO) % 1, *_SHADES[number // 5 % len(_SHADES)])
+    return round(255 * red), round(255 * green), round(255 * blue)
+
+
+def draw_boxes(
+    image: np.ndarray, boxes: np.ndarray, captions: Sequence[str], colour_keys: Sequence[Hashable]
+) -> np.ndarray:
+    """A copy of `image` with `boxes` [N, 4] as xyxy. Earlier boxes lie on top, so pass the most confident first."""
+    canvas = image.copy()
+    height, width = canvas.shape[:2]
+    text_height = _text_height(canvas)
+    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, [width - 1, height - 1] * 2).round().astype(int).tolist()
+    marks = list(zip(corners, captions, map(colour_of, colour_keys), strict=True))[::-1]
+    for (left, top, right, bottom), _, colour in marks:
+        cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(1, round(text_height / 7)))
+    for (left, top, _, _), caption, colour in marks:
+        if caption:
+            tag = _tag(caption, colour, text_height)
+            _paste(canvas, tag, left, top - len(tag) if top >= len(tag) else top)
+    return canvas
+
+
+def draw_caption(image: np.ndarray, lines: Sequence[str]) -> np.ndarray:
+    """A copy of `image` with `lines` in its top-left corner. An image too small to hold them is enlarged."""
+    text_height = max(12, round(1.3 * _text_height(image)))
+    tags = [_tag(line, _INK, text_height) for line in lines]
+    room = [max(tag.shape[1] / image.shape[1], 2 * len(tags) * len(tag) / len(image)) for tag in tags]
+    factor = int(np.ceil(max(room, default=1)))
+    canvas = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_NEAREST)
+    for row, tag in enumerate(tags):
+        _paste(canvas, tag, 0, row * len(tag))
+    return canvas
+
+
+def _text_height(image: np.ndarray) -> int:
+    return max(10, round((image.shape[0] * image.shape[1]) ** 0.5 / 42))
+
+
+@lru_cache(maxsize=2048)
+def _tag(text: str, colour: Colour, text_height: int) -> np.ndarray:
+    """`text` on a patch of `colour`."""
+    text = " ".join(text.split())
+    font = _font(text_height, any(unicodedata.east_asian_width(letter) == "W" for letter in text))
+    margin = round(text_height / 4)
+    tag = Image.new("RGB", (round(font.getlength(text)) + 2 * margin, text_height + 2 * margin), colour)
+    ink = _INK if np.dot(colour, (0.299, 0.587, 0.114)) > 140 else _PAPER
+    ImageDraw.Draw(tag).text((margin, margin + round(0.85 * text_height)), text, ink, font, anchor="ls")
+    return np.asarray(tag)
+
+
+@cache
+def _font(size: int, cjk: bool) -> ImageFont.FreeTypeFont:
+    """DejaVu Sans has Latin, Greek, Cyrillic, Hebrew and Arabic. Chinese, Japanese and Korean need a system font."""
+    for name in _CJK_FONTS if cjk else ():
+        with suppress(OSError):
+            return ImageFont.truetype(name, size)
+    return ImageFont.truetype(str(files("matplotlib") / "mpl-data/fonts/ttf/DejaVuSans.ttf"), size)
+
+
+def _paste(canvas: np.ndarray, tag: np.ndarray, left: int, top: int) -> None:
+    """Shifted and, if need be, cut to stay inside the canvas."""
+    tag = tag[: canvas.shape[0], : canvas.shape[1]]
+    left, top = min(left, canvas.shape[1] - tag.shape[1]), min(top, canvas.shape[0] - tag.shape[0])
+    canvas[top : top + tag.shape[0], left : left + tag.shape[1]] = tag
