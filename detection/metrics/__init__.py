@@ -1,0 +1,8 @@
+"""COCO and VOC mean average precision. Importing this package does not import torch."""
+
+from detection.metrics.coco import Scorer
+from detection.metrics.matching import Matches, match_detections
+from detection.metrics.scores import Scores
+from detection.metrics.scoring import Metric, detection_limit, score
+
+__all__ = ["Matches", "Metric", "Scorer", "Scores", "detection_limit", "match_detections", "score"]

@@ -1,0 +1,148 @@
+"""The one form that every reader produces: a split as flat arrays, which forked workers share without copying.
+
+Shapes: N images, M usable boxes, K boxes as the file states them, C classes.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Literal, NamedTuple, Self
+
+import numpy as np
+
+from detection.data.classes import match_classes, unite_classes
+from resight.errors import Problem, UserError
+
+Format = Literal["coco", "voc", "yolo"]
+
+
+class StatedBoxes(NamedTuple):
+    """Boxes in the file's own numbers, neither rounded nor clipped, so that scores equal the official tools'."""
+
+    images: np.ndarray  # [K] index of the image
+    xywh: np.ndarray  # [K, 4] float64
+    labels: np.ndarray  # [K]
+    areas: np.ndarray  # [K] float64; in COCO files, that of the mask
+    crowd: np.ndarray  # [K] bool
+    difficult: np.ndarray  # [K] bool
+    usable: np.ndarray  # [K] bool: those that are rows of `Annotations.boxes`, in the same order
+
+    def take(self, rows: np.ndarray) -> "StatedBoxes":
+        return StatedBoxes(*(column[rows] for column in self))
+
+    def of_images(self, indices: np.ndarray, total: int) -> "StatedBoxes":
+        """The boxes of some of `total` images, which are numbered and sorted as in `indices`."""
+        order = np.argsort(self.images, kind="stable")
+        rows, starts = _gather(row_starts(self.images, total), indices)
+        return self.take(order[rows])._replace(images=np.repeat(np.arange(len(indices)), np.diff(starts)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Annotations:
+    """One split of a data set. The boxes of image `i` are `boxes[rows(i)]`."""
+
+    name: str
+    source: Path
+    format: Format
+    classes: tuple[str, ...]
+    class_ids: tuple[int | str, ...]  # the data set's own
+    files: np.ndarray  # [N] str, full paths
+    image_ids: np.ndarray  # [N] int64 or str, the data set's own
+    sizes: np.ndarray  # [N, 2] height, width
+    starts: np.ndarray  # [N + 1]
+    boxes: np.ndarray  # [M, 4] float32 xyxy in continuous pixels, not empty and inside the image
+    labels: np.ndarray  # [M] int64 index into `classes`
+    crowd: np.ndarray  # [M] bool
+    difficult: np.ndarray  # [M] bool
+    stated: StatedBoxes  # what scoring compares with, sorted by image
+    labelled: bool = True  # False where a test server keeps the labels
+    problems: tuple[Problem, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __repr__(self) -> str:
+        return f"Annotations({self.name}: {len(self)} images, {len(self.boxes)} boxes, {len(self.classes)} classes)"
+
+    @property
+    def ignored(self) -> np.ndarray:
+        """[M] regions that are neither objects to find nor background."""
+        return self.crowd | self.difficult
+
+    def rows(self, image: int) -> slice:
+        return slice(int(self.starts[image]), int(self.starts[image + 1]))
+
+    def subset(self, indices: Sequence[int] | np.ndarray) -> Self:
+        """The images that the indices, or a mask, pick, in that order."""
+        picked = np.arange(len(self))[indices if isinstance(indices, np.ndarray) else list(indices)]
+        rows, starts = _gather(self.starts, picked)
+        return replace(
+            self,
+            starts=starts,
+            stated=self.stated.of_images(picked, len(self)),
+            **{field: getattr(self, field)[picked] for field in ("files", "image_ids", "sizes")},
+            **{field: getattr(self, field)[rows] for field in ("boxes", "labels", "crowd", "difficult")},
+        )
+
+    def with_classes(self, names: Sequence[str]) -> Self:
+        """The same objects, labelled by their place in `names`. Classes new to the data set get unused ids."""
+        places = match_classes(self.classes, names)
+        if lost := [self.classes[label] for label in np.unique(self.stated.labels) if places[label] is None]:
+            raise UserError(
+                f"{self.source}: has objects of {', '.join(lost)}, which the classes {', '.join(names)} lack. "
+                "Use the same class names on both sides."
+            )
+        own_ids = dict(zip(places, self.class_ids, strict=True))
+        unused_ids = count(1 + max((int(own) for own in self.class_ids if str(own).isdecimal()), default=0))
+        relabel = np.array([-1 if place is None else place for place in places], np.int64)
+        return replace(
+            self,
+            classes=tuple(names),
+            class_ids=tuple(own_ids[place] if place in own_ids else next(unused_ids) for place in range(len(names))),
+            labels=relabel[self.labels],
+            stated=self.stated._replace(labels=relabel[self.stated.labels]),
+        )
+
+
+def concatenate(parts: Sequence[Annotations]) -> Annotations:
+    """Several splits as one, with classes united by name. An image that is in two of them is kept once."""
+    if len(parts) == 1:
+        return parts[0]
+    classes = unite_classes(part.classes for part in parts)
+    parts = [part.with_classes(classes) for part in parts]
+    firsts = np.cumsum([0] + [len(part) for part in parts])
+    stated = [part.stated._replace(images=part.stated.images + firsts[index]) for index, part in enumerate(parts)]
+    arrays = ("files", "image_ids", "sizes", "boxes", "labels", "crowd", "difficult")
+    joined = replace(
+        parts[0],
+        name="+".join(dict.fromkeys(part.name for part in parts)),
+        starts=np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)])),
+        stated=StatedBoxes(*map(np.concatenate, zip(*stated, strict=True))),
+        labelled=all(part.labelled for part in parts),
+        problems=tuple(dict.fromkeys(problem for part in parts for problem in part.problems)),
+        **{field: np.concatenate([getattr(part, field) for part in parts]) for field in arrays},
+    )
+    joined = joined.subset(np.sort(np.unique(joined.files, return_index=True)[1]))
+    ids_clash = len(np.unique(joined.image_ids)) < len(joined)
+    return replace(joined, image_ids=joined.files) if ids_clash else joined
+
+
+def row_starts(images: np.ndarray, total: int) -> np.ndarray:
+    """[total + 1] where each image's rows begin once they are sorted by image."""
+    return np.concatenate([[0], np.bincount(images, minlength=total).cumsum()])
+
+
+def to_xyxy(xywh: np.ndarray) -> np.ndarray:
+    return np.hstack([xywh[:, :2], xywh[:, :2] + xywh[:, 2:]])
+
+
+def to_xywh(xyxy: np.ndarray) -> np.ndarray:
+    return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
+
+
+def _gather(starts: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of these images, and where each image begins among them."""
+    counts = np.diff(starts)[images]
+    new_starts = np.concatenate([[0], counts.cumsum()])
+    return np.repeat(starts[images] - new_starts[:-1], counts) + np.arange(new_starts[-1]), new_starts

@@ -1,0 +1,179 @@
+"""What a folder holds, which split a name stands for, and which image an annotation means.
+
+Paths are strings here: a data set has hundreds of thousands, and `Path` objects would cost seconds.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from detection.data.annotations import Annotations
+from resight.errors import UserError
+from resight.files import read_text
+from resight.images import IMAGE_SUFFIXES, is_hidden
+
+WHOLE = "all"  # the split of a data set that has no splits
+UNLISTED = "unlisted"  # annotated files that are in none of a data set's splits
+ROLES = {
+    "trainval": re.compile(r"trainval\d*k?"),
+    "train": re.compile(r"train(ing)?(set)?\d*"),
+    "val": re.compile(r"(val|valid|validation)(set)?\d*"),
+    "test": re.compile(r"test(ing)?(set)?\d*"),
+}
+# Folders that say what kind of file they hold, and nothing about which.
+PLAIN_FOLDERS = {"", ".", "..", "annotation", "annotations", "data", "image", "images", "img", "imgs", "jpegimages"}
+PLAIN_FOLDERS |= {"label", "labels", "xml", "xmls"}
+MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")
+
+Reader = Callable[[bool], Annotations]  # takes `need_images`
+
+
+@dataclass(frozen=True)
+class Source:
+    """One data set: a reader for each of its splits."""
+
+    path: Path
+    splits: dict[str, Reader]
+
+
+class Tree:
+    """The files under a folder, by kind, from one walk."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._by_suffix: dict[str, list[str]] = defaultdict(list)
+        for parent, folders, names in os.walk(root, followlinks=True):
+            here = Path(parent).resolve()
+            folders[:] = [
+                name
+                for name in folders
+                # A link to a folder above would be walked without end.
+                if not (is_hidden(name) or name in MASK_FOLDERS or here.is_relative_to((here / name).resolve()))
+            ]
+            for name in names:
+                if not is_hidden(name):
+                    self._by_suffix[name[name.rfind(".") :].lower()].append(parent + os.sep + name)
+
+    def files(self, *suffixes: str) -> list[str]:
+        return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
+
+    def images(self) -> list[str]:
+        return self.files(*IMAGE_SUFFIXES)
+
+    def split_of(self, file: str) -> str:
+        """The split that a file's folders name, as in train/images/, images/train/ or obj_train_data/."""
+        folders = file[len(str(self.root)) :].split(os.sep)[:-1]
+        return next((re.sub(r"^obj_(.+)_data$", r"\1", folder) for folder in folders if role_of(folder)), WHOLE)
+
+    def by_split(self, files: Iterable[str]) -> dict[str, list[str]]:
+        groups = defaultdict(list)
+        for file in files:
+            groups[self.split_of(file)].append(file)
+        if WHOLE in groups and any(role_of(name) in ("train", "trainval") for name in groups):
+            groups[UNLISTED] = groups.pop(WHOLE)
+        return dict(groups)
+
+
+@lru_cache(maxsize=4096)
+def role_of(name: str) -> str | None:
+    """What a split is for: "val" for valid, val2017 or cars_validation, and so on."""
+    words = re.split(r"[\W_]+", re.sub(r"train[\W_]val", "trainval", name.casefold()))
+    return next((role for word in reversed(words) for role, form in ROLES.items() if form.fullmatch(word)), None)
+
+
+def without_copied_val(groups: dict[str, list[str]]) -> dict[str, list[str]]:
+    """A validation split that only repeats the training split, to satisfy some tool, is no validation split."""
+    training = [set(members) for name, members in groups.items() if role_of(name) == "train"]
+    return {name: group for name, group in groups.items() if role_of(name) != "val" or set(group) not in training}
+
+
+def read_lines(path: str | Path) -> list[str]:
+    return [text for line in read_text(Path(path)).splitlines() if (text := line.strip())]
+
+
+def split_path(path: str) -> tuple[str, str]:
+    """(folder, name) of a path written on any system."""
+    folder, _, name = path.replace("\\", "/").rpartition("/")
+    return folder, name
+
+
+def stem_of(path: str) -> str:
+    return split_path(path)[1].rsplit(".", 1)[0]
+
+
+def ids_of(files: Sequence[str], root: Path) -> list[str]:
+    """Ids for images that have none: their stems, or their paths where stems repeat."""
+    stems = [stem_of(file) for file in files]
+    return stems if len(set(stems)) == len(stems) else [Path(os.path.relpath(file, root)).as_posix() for file in files]
+
+
+def locate(wanted: Sequence[str], images: Iterable[str], by_stem: bool = False) -> list[str | None]:
+    """The image that each path means, whatever its letter case and whichever machine's folders it names.
+
+    With `by_stem`, the paths are those of annotation files, which are named after their images.
+    Among images of one name, the one whose folders agree best is meant.
+    """
+    name_of = stem_of if by_stem else lambda path: split_path(path)[1]
+    namesakes, askers = defaultdict(list), defaultdict(list)
+    for image in images:
+        namesakes[_fold(name_of(image))].append(image)
+    for index, path in enumerate(wanted):
+        askers[_fold(name_of(path))].append(index)
+    found: list[str | None] = [None] * len(wanted)
+    for name, indices in askers.items():
+        candidates = namesakes.get(name, [])
+        if len(indices) == len(candidates) == 1:
+            if not (by_stem and _in_other_splits(wanted[indices[0]], candidates[0])):
+                found[indices[0]] = candidates[0]
+        elif candidates:
+            for index, match in zip(indices, _assign([wanted[i] for i in indices], candidates, by_stem), strict=True):
+                found[index] = match
+    return found
+
+
+def _assign(paths: list[str], images: list[str], by_stem: bool) -> list[str | None]:
+    """Pair paths and images that all have one name, those that share the most trailing folders first."""
+    found: dict[str, str] = {}
+    for depth in range(max(len(_places(path)) for path in paths), -1, -1):
+        taken, free = set(found.values()), defaultdict(list)
+        for image in images:
+            if image not in taken:
+                free[_places(image)[:depth]].append(image)
+        for path in paths:
+            if path in found or len(_places(path)) < depth:
+                continue
+            rivals = free.get(_places(path)[:depth], [])
+            ranked = sorted(
+                ((stem_of(image) != stem_of(path), len(_places(image))), image)
+                for image in rivals
+                if not (by_stem and _in_other_splits(path, image))
+            )
+            if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
+                raise UserError(f"{path}: could mean {ranked[0][1]} or {ranked[1][1]}. Rename or remove one of them.")
+            if ranked:
+                found[path] = ranked[0][1]
+    return [found.get(path) for path in paths]
+
+
+def _in_other_splits(first: str, second: str) -> bool:
+    roles = {role_of(folder) for path in (first, second) for folder in _places(path)[:1]}
+    return len(roles - {None}) > 1
+
+
+def _places(path: str) -> tuple[str, ...]:
+    return _telling_folders(split_path(path)[0])
+
+
+@lru_cache(maxsize=4096)
+def _telling_folders(folder: str) -> tuple[str, ...]:
+    """Innermost first."""
+    return tuple(name for name in reversed(_fold(folder).split("/")) if name not in PLAIN_FOLDERS)
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

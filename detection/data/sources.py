@@ -1,0 +1,184 @@
+"""Recognising a data set's format from its layout, and reading its splits by name."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from detection.data.annotations import Annotations
+from detection.data.coco import find_coco, open_coco_file
+from detection.data.layout import ROLES, UNLISTED, Source, Tree, role_of, stem_of
+from detection.data.repair import log, log_problems
+from detection.data.voc import find_voc, is_voc_file, open_voc_file
+from detection.data.yolo import find_yolo, find_yolo_config, open_yolo_config
+from resight.errors import UserError
+
+HOLDOUT = "-holdout"  # "train-holdout" names the part that is held out of "train"
+HOLDOUT_SHARE = 0.2
+MAX_HOLDOUT = 1000
+
+
+def read_split(data: Path, split: str | None = None, need_images: bool = True) -> Annotations:
+    """One split of a data set, by default the one to evaluate on. Repairs are logged.
+
+    Without `need_images`, as for scoring a file of predictions, COCO and VOC images may be absent.
+    """
+    sources = open_sources(data)
+    if split is None:
+        found = _read_default(sources[0], need_images)
+    else:
+        (source, name), *others = resolve(sources, split)
+        if others:
+            raise UserError(f"{data}: '{split}' is in several data sets. Name one, as in {source.path.name}/{split}.")
+        found = read_named(source, name, need_images)
+    log_problems(found.problems)
+    return qualified(found, sources)
+
+
+def split_names(data: Path) -> list[str]:
+    return _names(open_sources(data))
+
+
+def read_all(data: Path, need_images: bool = True) -> list[Annotations]:
+    """Every split, and as "unlisted" the files that are in none. Splits may share images, or be left with none."""
+    sources = open_sources(data)
+    splits = [qualified(read(need_images), sources) for source in sources for read in source.splits.values()]
+    return [split for split in splits if len(split) or split.problems]
+
+
+def open_sources(data: Path) -> list[Source]:
+    """The data set at a path; for a VOC devkit, one for each year."""
+    path = Path(data).expanduser()
+    if path.is_dir():
+        tree = Tree(path.resolve())
+        for find in (find_yolo_config, find_coco, find_voc, find_yolo):
+            if sources := [source for source in find(tree) if listed(source)]:
+                return sources
+    elif path.is_file():
+        file = path.parent.resolve() / path.name
+        if file.suffix.lower() == ".json":
+            return [open_coco_file(file)]
+        if file.suffix.lower() in (".yaml", ".yml"):
+            return [open_yolo_config(file)]
+        if is_voc_file(file):
+            return [open_voc_file(file)]
+        if file.suffix.lower() in (".names", ".data") or file.name == "classes.txt":
+            return open_sources(file.parent)
+    else:
+        raise UserError(f"{data}: no such file or folder. Check the path.")
+    raise UserError(f"{data}: holds no COCO JSON, VOC XML or YOLO labels. Give the folder that your tool exported.")
+
+
+def listed(source: Source) -> list[str]:
+    return [name for name in source.splits if name != UNLISTED]
+
+
+def find_split(source: Source, wanted: str) -> str | None:
+    """The split of that name, or else the one that a plain "train", "val" or "test" stands for."""
+    if wanted in source.splits:
+        return wanted
+    names = [name for name in listed(source) if name.casefold() == wanted.casefold()]
+    if not names and wanted.isalpha() and (role := role_of(wanted)):
+        names = [name for name in listed(source) if role_of(name) == role]
+        names = [name for name in names if name.isalpha()] or names
+    if len(names) > 1:
+        raise UserError(f"{source.path}: '{wanted}' could mean {' or '.join(names)}. Name the split in full.")
+    return names[0] if names else None
+
+
+def training_split(source: Source) -> str:
+    names = [name for name in listed(source) if role_of(name) not in ("val", "test")] or listed(source)
+    found = find_split(source, "train") or find_split(source, "trainval") or (names[0] if len(names) == 1 else None)
+    if found is None:
+        raise UserError(f"{source.path}: has the splits {', '.join(listed(source))}. Name the one to use.")
+    return found
+
+
+def validation_split(source: Source) -> str | None:
+    """None also where the only split is called "val": then it is what training uses."""
+    return find_split(source, "val") if len(listed(source)) > 1 else None
+
+
+def resolve(sources: Sequence[Source], wanted: str) -> list[tuple[Source, str]]:
+    """The splits that a name means: that of every source which has it, or with "SOURCE/" before it, of that one."""
+    prefix, _, name = wanted.replace("\\", "/").rpartition("/")
+    among = [s for s in sources if not prefix or f"{s.path.as_posix()}/".casefold().endswith(f"/{prefix}/".casefold())]
+    suffix = HOLDOUT if name.endswith(HOLDOUT) and not any(name in source.splits for source in among) else ""
+    found = [(source, split + suffix) for source in among if (split := find_split(source, name.removesuffix(suffix)))]
+    if not found and name.isalpha() and role_of(name) in ("train", "val"):
+        found = [(source, training_split(source) + (HOLDOUT if role_of(name) == "val" else "")) for source in among]
+    if not found:
+        places = ", ".join(str(source.path) for source in sources)
+        raise UserError(f"{places}: has no split '{wanted}'. Choose from {', '.join(_names(sources))}.")
+    return found
+
+
+def read_named(source: Source, name: str, need_images: bool = True) -> Annotations:
+    if name not in source.splits:
+        whole = read_named(source, name.removesuffix(HOLDOUT), need_images)
+        part = hold_out(whole)[1]
+        log.info("Using the %d images held out of '%s'. Name that split for all %d.", len(part), whole.name, len(whole))
+        return part
+    split = source.splits[name](need_images)
+    if not len(split):
+        cause = f" ({split.problems[-1].file}: {split.problems[-1].message})" if split.problems else ""
+        raise UserError(
+            f"{split.source}: found none of the images of '{name}'{cause}. "
+            "Put them beside the annotations, in images/ or in a folder named after the split."
+        )
+    return split
+
+
+def hold_out(split: Annotations) -> tuple[Annotations, Annotations]:
+    """(the rest, a part to validate on), chosen by file name alone: no seed, order or format changes it."""
+    # Roboflow names its augmented copies of one photograph NAME.rf.HASH. They must stay on one side.
+    stems = (re.sub(r"\.rf\.\w+$", "", stem_of(file)).casefold() for file in split.files.tolist())
+    draws, groups = np.unique([hashlib.sha256(os.fsencode(stem)).hexdigest() for stem in stems], return_inverse=True)
+    if len(draws) < 2:
+        raise UserError(f"{split.source}: '{split.name}' is too small to hold out a part. Name a split to validate on.")
+    has_objects = np.bincount(groups, np.diff(split.starts)) > 0
+    share = min(HOLDOUT_SHARE, MAX_HOLDOUT / len(split))
+    # Images with objects and without are drawn separately, so that both sides get objects.
+    objects, background = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
+    held = objects[: max(round(share * len(objects)), len(objects) > 1)]
+    held = np.append(held, background[: max(round(share * len(background)), not len(held))])
+    chosen = np.isin(groups, held)
+    return split.subset(~chosen), replace(split.subset(chosen), name=split.name + HOLDOUT)
+
+
+def qualified(split: Annotations, sources: Sequence[Source]) -> Annotations:
+    """Among several sources, a split's name says whose it is."""
+    if len(sources) == 1:
+        return split
+    owners = [source.path for source in sources if split.source.is_relative_to(source.path)]
+    return replace(split, name=f"{max(owners).name}/{split.name}") if owners else split
+
+
+def _names(sources: Sequence[Source]) -> list[str]:
+    several = len(sources) > 1
+    return [f"{source.path.name}/{name}" if several else name for source in sources for name in listed(source)]
+
+
+def _read_default(source: Source, need_images: bool) -> Annotations:
+    """A split that no usual way of training on this data set has seen."""
+    names = listed(source)
+    if len(names) == 1:
+        # A file of predictions is for the whole, and so is a path that points straight at validation data.
+        aimed_at = role_of(names[0] if source.path.is_file() else source.path.name) in ("val", "test")
+        return read_named(source, names[0] if aimed_at or not need_images else names[0] + HOLDOUT, need_images)
+    val = validation_split(source)
+    if val is None or any(ROLES["trainval"].fullmatch(name) for name in names):
+        test = read_test(source, need_images)
+        if test is not None:
+            return test
+    return read_named(source, val or training_split(source) + HOLDOUT, need_images)
+
+
+def read_test(source: Source, need_images: bool = True) -> Annotations | None:
+    """The test split, if there is one with labels."""
+    tests = (source.splits[name](need_images) for name in listed(source) if role_of(name) == "test")
+    return next((test for test in tests if test.labelled and len(test)), None)

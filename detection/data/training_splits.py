@@ -1,0 +1,116 @@
+"""Choosing what to train and validate on, from one data set or several, so that the two share no image."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from detection.data.annotations import Annotations, concatenate
+from detection.data.classes import unite_classes
+from detection.data.layout import Source
+from detection.data.repair import log, log_problems
+from detection.data.sources import (
+    HOLDOUT,
+    hold_out,
+    open_sources,
+    qualified,
+    read_named,
+    read_test,
+    resolve,
+    training_split,
+    validation_split,
+)
+from resight.errors import UserError
+
+
+def read_training(
+    data: Sequence[Path], train_split: Sequence[str] = (), val_split: str | None = None
+) -> tuple[Annotations, Annotations]:
+    """(training, validation), with the same classes. `read_split` finds the validation split again by its name.
+
+    A split's name means that split of every source that has it; "VOC2007/test" means that of one source.
+    """
+    sources = [source for path in data for source in open_sources(path)]
+    chosen = [pair for name in train_split for pair in resolve(sources, name)]
+    chosen = chosen or [(source, training_split(source)) for source in sources]
+    parts = [(source, _labelled([read_named(source, name)])[0]) for source, name in chosen]
+    if val_split is None:
+        trains, vals = _default_validation(sources, parts, by_choice=bool(train_split))
+    else:
+        trains, vals = _named_validation(resolve(sources, val_split), parts)
+    train, val = (concatenate([qualified(part, sources) for part in side]) for side in (trains, vals))
+
+    log_problems(train.problems + val.problems)
+    for source in sources:
+        if not any(source is used for used, _ in chosen) and not any(
+            v.source.is_relative_to(source.path) for v in vals
+        ):
+            log.warning("%s is not used: it has none of the splits %s.", source.path, ", ".join(train_split))
+    if shared := _shared(val, [train]).sum():
+        log.warning("%d of the %d validation images are also trained on: the scores will flatter.", shared, len(val))
+    if train.ignored.all():
+        raise UserError(f"{train.source}: '{train.name}' has no usable box to learn from. Check its annotations.")
+    classes = unite_classes([train.classes, val.classes])
+    train, val = train.with_classes(classes), val.with_classes(classes)
+    if unseen := [classes[label] for label in np.setdiff1d(val.labels, train.labels)]:
+        log.warning("No training image shows %s, so validation will score 0 there.", ", ".join(unseen))
+    return train, val
+
+
+def _named_validation(
+    named: list[tuple[Source, str]], parts: list[tuple[Source, Annotations]]
+) -> tuple[list[Annotations], list[Annotations]]:
+    trains, vals = [part for _, part in parts], []
+    for source, name in named:
+        if name in source.splits:
+            vals.append(read_named(source, name))
+        else:
+            whole = [part for owner, part in parts if owner is source and part.name + HOLDOUT == name]
+            vals.append(_held_out(whole[0]) if whole else read_named(source, name))
+            trains = _without(trains, vals[-1:])
+    return trains, _labelled(vals)
+
+
+def _default_validation(
+    sources: list[Source], parts: list[tuple[Source, Annotations]], by_choice: bool
+) -> tuple[list[Annotations], list[Annotations]]:
+    trains, vals = [part for _, part in parts], []
+    for source in sources:
+        own = [part for owner, part in parts if owner is source]
+        name = validation_split(source)
+        if name is None:
+            vals += map(_held_out, own)
+            continue
+        val = read_named(source, name)
+        # Training on "trainval" asks for the validation images. Any other overlap is a slip in the data set.
+        asked_for = by_choice and _shared(val, trains).all()
+        if val.labelled and not asked_for and (not own or any(map(len, _without(own, [val])))):
+            if shared := _shared(val, trains).sum():
+                log.warning("%d images of '%s' are also listed for training, which leaves them out.", shared, name)
+            vals.append(val)
+        elif (test := read_test(source)) is not None and not _shared(test, trains).any():
+            vals.append(test)
+    vals = vals or [_held_out(max(trains, key=len))]
+    return _without(trains, vals), vals
+
+
+def _held_out(split: Annotations) -> Annotations:
+    part = hold_out(split)[1]
+    log.info("Holding out %d of the %d images of '%s' for validation.", len(part), len(split), split.name)
+    return part
+
+
+def _labelled(splits: list[Annotations]) -> list[Annotations]:
+    if not any(split.labelled for split in splits):
+        raise UserError(f"{splits[0].source}: '{splits[0].name}' has no labels. Choose another split.")
+    return [split for split in splits if split.labelled]
+
+
+def _shared(split: Annotations, others: list[Annotations]) -> np.ndarray:
+    """[N] which images are in any of the others."""
+    theirs = {file for other in others for file in other.files.tolist()}
+    return np.array([file in theirs for file in split.files.tolist()], bool)
+
+
+def _without(splits: list[Annotations], others: list[Annotations]) -> list[Annotations]:
+    return [split.subset(~shared) if (shared := _shared(split, others)).any() else split for split in splits]

@@ -1,0 +1,43 @@
+"""VOC's mean average precision: at 11 recalls as in 2007, or as the area under the curve as from 2010."""
+
+import numpy as np
+
+from detection.data import Annotations, Predictions
+from detection.metrics.matching import match_detections
+from detection.metrics.scores import Scores
+
+
+def score_voc(truth: Annotations, predictions: Predictions, limit: int | None, eleven_points: bool) -> Scores:
+    predictions = predictions.take(np.lexsort((-predictions.scores, predictions.labels)))
+    if limit is not None:
+        predictions = predictions.take(_rank_in_image_and_class(predictions) < limit)
+    matches = match_detections(truth, predictions)
+    stated = truth.stated
+    positives = np.bincount(stated.labels[~(stated.crowd | stated.difficult)], minlength=len(truth.classes))
+    bounds = np.searchsorted(predictions.labels, np.arange(len(truth.classes) + 1))
+    per_class: dict[str, float | None] = dict.fromkeys(truth.classes)
+    curves = {}
+    for label in np.flatnonzero(positives):
+        rows, name = slice(bounds[label], bounds[label + 1]), truth.classes[label]
+        hits = matches.true[rows][(matches.true | matches.false)[rows]]
+        recall, precision = _envelope(hits, positives[label])
+        curves[name] = precision[np.searchsorted(recall, np.arange(101) / 100)]
+        area = precision[:-1][hits].sum() / positives[label]
+        per_class[name] = float(curves[name][::10].mean() if eleven_points else area)
+    defined = [value for value in per_class.values() if value is not None]
+    return Scores({"mAP": float(np.mean(defined)) if defined else None}, per_class, limit, curves)
+
+
+def _envelope(hits: np.ndarray, positives: int) -> tuple[np.ndarray, np.ndarray]:
+    """[D] recall after each detection, and [D + 1] the best precision from there on, ending in 0."""
+    found = hits.cumsum()
+    precision = np.append(found / np.arange(1, len(hits) + 1), 0)
+    return found / positives, np.maximum.accumulate(precision[::-1])[::-1]
+
+
+def _rank_in_image_and_class(predictions: Predictions) -> np.ndarray:
+    keys = predictions.labels * (predictions.images.max(initial=0) + 1) + predictions.images
+    order = np.argsort(keys, kind="stable")
+    ranks = np.empty(len(keys), np.int64)
+    ranks[order] = np.arange(len(keys)) - np.searchsorted(keys[order], keys[order])
+    return ranks
