@@ -1,0 +1,14 @@
+"""Image classification: training, testing with crops and ensembles, and scoring."""
+
+from typing import TYPE_CHECKING
+
+from resight.lazy import exports
+
+if TYPE_CHECKING:
+    from classification.classifier import Classifier
+    from classification.config import TrainConfig
+    from classification.evaluation import evaluate
+    from classification.training import train
+
+__all__ = ["Classifier", "TrainConfig", "evaluate", "train"]
+__getattr__ = exports(__name__, Classifier="classifier", TrainConfig="config", evaluate="evaluation", train="training")

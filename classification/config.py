@@ -1,0 +1,79 @@
+"""The options of classification. Importing them does not import torch."""
+
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+
+from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+
+Share = Annotated[float, Field(gt=0, le=1)]
+
+
+class DataOptions(Options):
+    """Data"""
+
+    data: Path
+    """Class folders, split or not; ImageNet as Kaggle has it; Tiny ImageNet; or CIFAR's own files."""
+    train_split: str | None = None
+    """The split to train on."""
+    val_split: str | None = None
+    """The split to validate on. By default val, else test, else held-out: a fifth of each class's training images."""
+    download: Literal["cifar10", "cifar100"] | None = None
+    """Download this data set into --data, unless it is there."""
+    size: PositiveInt = 224
+    """Side of the square that the network sees."""
+    crop_fraction: Share = 0.875
+    """Share of an image's short side that this square covers in testing."""
+    pixel_mean: bool = False
+    """Subtract the mean training image, rather than the mean colour."""
+
+
+class AugmentationOptions(Options):
+    """Augmentation and loss"""
+
+    crop: Literal["shift", "scale", "area"] = "area"
+    """shift moves the square about (CIFAR), scale draws a short side first (ResNet), area a box (Inception)."""
+    pad: NonNegativeInt = 0
+    """shift: pixels of padding on each side."""
+    short_sides: tuple[PositiveInt, PositiveInt] = (256, 480)
+    """scale: the least and the greatest short side."""
+    min_area: Share = 0.08
+    """area: the least share of the image that a box covers."""
+    flip: bool = True
+    """Mirror half of the images. Turn it off where left and right matter, as in text."""
+    colour_noise: NonNegativeFloat = 0
+    """Standard deviation of AlexNet's PCA colour noise, which is 0.1 in the papers."""
+    mixup: NonNegativeFloat = 0
+    """Blend pairs of images, in shares drawn from Beta(X, X)."""
+    cutmix: NonNegativeFloat = 0
+    """Paste a box of one image into another, its share drawn from Beta(X, X). With --mixup, a batch gets either."""
+    label_smoothing: Fraction = 0
+    """Share of the target that is spread evenly over all classes."""
+    auxiliary_weight: NonNegativeFloat = 0.4
+    """Weight of the loss of Inception's auxiliary classifier."""
+
+
+class TrainConfig(DataOptions, AugmentationOptions, LoopOptions):
+    """All that `train` takes. What is not set is fitted to the data and the device."""
+
+    task: ClassVar[str] = "classification"
+
+
+class ViewOptions(Options):
+    """Testing a classifier"""
+
+    crops: Annotated[Literal[1, 10, 12, 144], BeforeValidator(lambda count: int(count))] = 1
+    """Average the scores of this many crops: 10 as in the ResNet paper, 12 or 144 as in Inception's."""
+    dense_sizes: tuple[PositiveInt, ...] = ()
+    """Instead of crops, average over the whole image and its mirror at these short sides: 224 256 384 480 640."""
+
+    @model_validator(mode="after")
+    def _crops_or_dense(self) -> Self:
+        if self.crops > 1 and self.dense_sizes:
+            raise ValueError("Give only one of --crops and --dense-sizes.")
+        return self
+
+
+class ClassifierOptions(ViewOptions, DeviceOptions):
+    """All that `Classifier.load` takes."""

@@ -1,0 +1,101 @@
+"""Layouts with one file to an image: class folders, ImageNet as Kaggle has it, and Tiny ImageNet."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from classification.classes import class_name
+from classification.data.split import Split
+from resight.errors import Problem, UserError
+from resight.files import read_text
+from resight.images import is_hidden, is_image
+
+Readers = dict[str, Callable[[], Split]]
+"""By split name. Listing ImageNet's training images takes a while, so only the splits that are needed are read."""
+
+UNSPLIT = "all"
+ROLES = {"train": "train|training|trainval", "val": "val|valid|validation", "test": "test|testing"}
+
+
+def role(split: str) -> str | None:
+    """What a name such as `Validation` or `seg_train` says that a split is for."""
+    return next((key for key, words in ROLES.items() if re.search(rf"(?<![a-z])({words})(?![a-z])", split, re.I)), None)
+
+
+def class_folders(root: Path) -> Readers:
+    # A folder `train` that holds images rather than folders is a class: the vehicle.
+    nested = [folder for folder in _subfolders(root) if _subfolders(folder)]
+    if any(role(folder.name) for folder in nested):
+        return {folder.name: partial(_read_folders, folder.name, root, folder) for folder in nested}
+    own_name = root.resolve().name
+    name = own_name if re.fullmatch(f"{ROLES['val']}|{ROLES['test']}", own_name, re.I) else UNSPLIT
+    return {name: partial(_read_folders, name, root, root)} if _subfolders(root) else {}
+
+
+def kaggle_imagenet(root: Path) -> Readers:
+    def parse(line: str) -> tuple[str, str]:
+        image, boxes = line.split(",")
+        return f"{image}.JPEG", boxes.strip('"').split()[0]
+
+    images = root / "ILSVRC/Data/CLS-LOC"
+    return _with_flat_validation(root, images / "train", images / "val", root / "LOC_val_solution.csv", parse)
+
+
+def tiny_imagenet(root: Path) -> Readers:
+    def parse(line: str) -> tuple[str, str]:
+        image, label, *_box = line.split()
+        return image, label
+
+    return _with_flat_validation(root, root / "train", root / "val/images", root / "val/val_annotations.txt", parse)
+
+
+def _with_flat_validation(
+    root: Path, train: Path, val: Path, table: Path, parse: Callable[[str], tuple[str, str]]
+) -> Readers:
+    def read_val() -> Split:
+        lines = [line for line in read_text(table).splitlines() if line.strip() and not line.startswith("ImageId")]
+        try:
+            labels = dict(map(parse, lines))
+        except (ValueError, IndexError):
+            raise UserError(f"{table}: a line lacks its image or its class. Restore the original file.") from None
+        unlisted = sorted(name for name in next(os.walk(val))[2] if is_image(name) and name not in labels)
+        folder = val.relative_to(root).as_posix()
+        rows = ((f"{folder}/{image}", label) for image, label in sorted(labels.items()))
+        return _split("val", root, rows, [val / name for name in unlisted])
+
+    if not (table.is_file() and val.is_dir()):
+        return {}
+    # Many people sort the validation images into class folders, and leave the table behind.
+    readers: Readers = {"train": partial(_read_folders, "train", root, train)} if train.is_dir() else {}
+    return readers | {"val": partial(_read_folders, "val", root, val) if _subfolders(val) else read_val}
+
+
+def _read_folders(name: str, root: Path, folder: Path) -> Split:
+    rows = ((file, class_name(below.name)) for below in _subfolders(folder) for file in _images_below(below, root))
+    return _split(name, root, rows, sorted(path for path in folder.iterdir() if is_image(path.name)))
+
+
+def _split(name: str, root: Path, rows: Iterable[tuple[str, str]], unlabelled: list[Path]) -> Split:
+    labels = dict(rows)
+    if not labels:
+        raise UserError(f"{root}: split '{name}' has no labelled images. Put each class's images in a folder.")
+    numbers = {label: number for number, label in enumerate(sorted(set(labels.values())))}
+    problems = tuple(Problem(str(path), f"{path}: has no class, and was left out.") for path in unlabelled)
+    files, numbered = np.array(list(labels)), np.array([numbers[label] for label in labels.values()])
+    return Split(name, root, tuple(numbers), files, numbered, problems=problems)
+
+
+def _images_below(folder: Path, root: Path) -> Iterator[str]:
+    """Sorted paths from `root`. They stay strings: a million `Path`s take ten seconds to make and sort."""
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = sorted(name for name in folders if not is_hidden(name))
+        prefix = Path(parent).relative_to(root).as_posix()
+        yield from (f"{prefix}/{name}" for name in sorted(names) if is_image(name))
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(folder / name for name in next(os.walk(folder), ("", [], []))[1] if not is_hidden(name))

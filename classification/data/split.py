@@ -1,0 +1,83 @@
+"""The one form that every layout is read into."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self, TypeVar
+
+import numpy as np
+
+from classification.classes import positions
+from resight.errors import Problem, UserError
+from resight.images import read_image
+
+T = TypeVar("T")
+
+MAX_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Split:
+    """Labelled images. They are listed in arrays, which loading processes share rather than copy."""
+
+    name: str
+    root: Path
+    classes: tuple[str, ...]
+    files: np.ndarray
+    """[N] paths below `root`. An image inside one of CIFAR's files is named `file#position`."""
+    labels: np.ndarray
+    """[N] positions in `classes`."""
+    pixels: np.ndarray | None = None
+    """uint8 [N, height, width, 3], where the images are not files of their own."""
+    problems: tuple[Problem, ...] = ()
+    """Images that were left out of the list."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def path(self, index: int) -> Path:
+        return self.root / self.files[index]
+
+    def image(self, index: int) -> np.ndarray:
+        return read_image(self.path(index)) if self.pixels is None else self.pixels[index]
+
+    def select(self, chosen: np.ndarray) -> Self:
+        pixels = None if self.pixels is None else self.pixels[chosen]
+        return replace(self, files=self.files[chosen], labels=self.labels[chosen], pixels=pixels)
+
+    def sample(self, count: int) -> Self:
+        """At most `count` images, evenly spaced."""
+        return self.select(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
+
+    def numbered_as(self, classes: Sequence[str], owner: str) -> Self:
+        """The same images with labels that index `classes`, which are those of `owner`. Classes match by name."""
+        labels = positions(self.classes, classes)[self.labels]
+        if unknown := [self.classes[label] for label in np.unique(self.labels[labels < 0])]:
+            raise UserError(
+                f"{self.root}: split '{self.name}' has classes that {owner} lacks ({len(unknown)}, such as "
+                f"{unknown[:5]}; it has {list(classes[:5])}). Rename their folders, or remove them."
+            )
+        return replace(self, classes=tuple(classes), labels=labels)
+
+    def attempt(self, read: Callable[[int], T], indices: Sequence[int]) -> tuple[dict[int, T], list[Problem]]:
+        """`read` of each image that is readable, by index and in order, and a problem for each of the others."""
+
+        def outcome(index: int) -> T | Problem:
+            try:
+                return read(index)
+            except UserError as error:
+                return Problem(str(self.path(index)), str(error))
+
+        outcomes = dict(zip(indices, in_threads(outcome, indices), strict=True))
+        problems = [value for value in outcomes.values() if isinstance(value, Problem)]
+        return {index: value for index, value in outcomes.items() if not isinstance(value, Problem)}, problems
+
+
+def in_threads(function: Callable[[int], T], indices: Sequence[int]) -> list[T]:
+    """Decoding and resizing release the GIL. A thread takes one long run of indices, as small images take no time."""
+    run = max(1, -(-len(indices) // min(os.cpu_count() or 1, MAX_THREADS)))
+    with ThreadPoolExecutor(MAX_THREADS) as pool:
+        runs = pool.map(lambda start: list(map(function, indices[start : start + run])), range(0, len(indices), run))
+        return [value for values in runs for value in values]

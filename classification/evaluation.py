@@ -1,0 +1,136 @@
+"""Scoring a classifier on labelled images."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from classification.classifier import Classifier, Source
+from classification.data import DataSet, Split
+from classification.data.dataset import HELD_OUT
+from resight import distributed
+from resight.config import DeviceOptions
+from resight.console import percent, print_table, progress
+from resight.devices import Runtime
+from resight.errors import Problem, UserError
+
+log = logging.getLogger("resight")
+
+GUESSES = 5
+MAX_PRINTED_CLASSES = 25
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    split: Split
+    guesses: np.ndarray
+    """[N, k] the likeliest classes, best first; k is 5, or all if there are fewer. -1 for an unreadable image."""
+    confidences: np.ndarray
+    """[N, k] their probabilities."""
+    losses: np.ndarray
+    """[N] cross-entropy. NaN for an unreadable image."""
+    problems: list[Problem]
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.split.classes
+
+    @property
+    def files(self) -> np.ndarray:
+        """[N] paths below the data set's folder."""
+        return self.split.files
+
+    @property
+    def labels(self) -> np.ndarray:
+        """[N] the true classes."""
+        return self.split.labels
+
+    @property
+    def summary(self) -> dict[str, float]:
+        hits = self.guesses == self.labels[:, None]
+        return {
+            "top1": hits[:, 0].mean().item(),
+            "top5": hits.any(1).mean().item(),
+            "loss": np.nanmean(self.losses).item(),
+        }
+
+    @property
+    def per_class(self) -> dict[str, float | None]:
+        """Top-1 accuracy; None for a class with no images."""
+        counts = np.bincount(self.labels, minlength=len(self.classes)).tolist()
+        hits = np.bincount(self.labels[self.guesses[:, 0] == self.labels], minlength=len(self.classes)).tolist()
+        return {
+            name: hit / count if count else None for name, hit, count in zip(self.classes, hits, counts, strict=True)
+        }
+
+    def image(self, index: int) -> np.ndarray:
+        return self.split.image(index)
+
+    def print(self) -> None:
+        scored, title = [(name, score) for name, score in self.per_class.items() if score is not None], "Class"
+        if len(scored) > MAX_PRINTED_CLASSES:
+            scored, title = sorted(scored, key=lambda row: row[1])[:10], f"Hardest of {len(scored)} classes"
+        print_table([title, "Top-1"], [(name, percent(score)) for name, score in scored])
+        top1, top5, loss = self.summary.values()
+        row = self.split.name, len(self.split), percent(top1), percent(top5), f"{loss:.3f}"
+        print_table(["Split", "Images", "Top-1", "Top-5", "Loss"], [row])
+
+
+def evaluate(
+    model: Classifier | Source | Sequence[Source],
+    data: str | os.PathLike[str],
+    split: str | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a classifier, or whatever `Classifier.load` takes with these options, by default on the validation split.
+
+    All of the model's classes compete, also where the data has only some of them.
+    """
+    dataset = DataSet(data)
+    if isinstance(model, Classifier) and options:
+        raise UserError(f"Give {', '.join(options)} to Classifier.load: this classifier is already loaded.")
+    distributed.join(Runtime.choose(DeviceOptions(device=options.get("device", "auto"))).device)
+    classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)
+    trained = classifier.members[0].description
+    if split is None and trained.get("val_split") in dataset.names:
+        split = trained["val_split"]
+    images = dataset.for_scoring(split, trained.get("train_split"))
+    if images.name == HELD_OUT:
+        log.info("Scoring the fifth that training holds out. For every image, give --split %s.", dataset.names[0])
+    log_left_out(images)
+    return score(classifier, images.numbered_as(classifier.classes, "the model"))
+
+
+def log_left_out(split: Split) -> None:
+    if split.problems:
+        log.warning("Left out %d images that have no class, such as %s.", len(split.problems), split.problems[0].file)
+
+
+def score(classifier: Classifier, split: Split, tolerant: bool = False) -> Evaluation:
+    """An unreadable image is an error or, if `tolerant`, counts as wrong."""
+    shape = len(split), min(GUESSES, len(split.classes))
+    guesses, confidences, losses = np.full(shape, -1), np.zeros(shape, np.float32), np.full(len(split), np.nan)
+    # Processes share out whole chunks, so that their number changes no batch, and so no rounding.
+    chunks = classifier.chunks(len(split))
+    results, problems = [], []
+    with progress("Scoring") as show:
+        for number in distributed.my_share(len(chunks)):
+            views, unreadable = split.attempt(lambda index: classifier.views(split.image(index)), chunks[number])
+            problems += unreadable
+            if problems and not tolerant:
+                break
+            if indices := list(views):
+                scores = classifier.probabilities(list(views.values()))
+                best = np.argsort(-scores, kind="stable")[:, :GUESSES].copy()
+                true = scores[np.arange(len(indices)), split.labels[indices]]
+                results.append((indices, best, np.take_along_axis(scores, best, 1), -np.log(true.clip(1e-37))))
+            show((number + 1) / len(chunks), f"{chunks[number].stop} of {len(split)} images")
+    problems = sorted(problem for found in distributed.gather(problems) for problem in found)
+    if problems and (not tolerant or len(problems) == len(split)):
+        raise UserError(problems[0].message)
+    for indices, *values in (result for share in distributed.gather(results) for result in share):
+        guesses[indices], confidences[indices], losses[indices] = values
+    return Evaluation(split, guesses, confidences, losses, [*split.problems, *problems])

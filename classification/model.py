@@ -1,0 +1,114 @@
+"""A backbone with its preprocessing and class names: what a model file holds."""
+
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+import backbones
+from classification.classes import imagenet_names
+from classification.views import Framing
+from resight.errors import UserError
+from resight.model_files import Weights, write_model
+from resight.weights import IMAGENET_MEAN, IMAGENET_STD
+
+PIXEL_MEAN = "preprocess.pixel_mean"
+
+
+class Normalise(nn.Module):
+    """uint8 [B, H, W, 3] -> float32 [B, 3, H, W], channels-last. Its statistics are of pixels in 0..1."""
+
+    mean: Tensor
+    std: Tensor
+    pixel_mean: Tensor | None
+    """[3, h, w], subtracted in place of `mean`."""
+
+    def __init__(self, mean: Any, std: Any, pixel_mean: Tensor | None = None) -> None:
+        super().__init__()
+        self.description = {"mean": list(map(float, mean)), "std": list(map(float, std))}
+        for name, values in self.description.items():
+            self.register_buffer(name, torch.tensor(values).view(3, 1, 1))
+        self.register_buffer("pixel_mean", pixel_mean)
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        """What the weights were trained with. A bare state dict is taken to be torchvision's."""
+        inception = any(key.startswith("Mixed_") for key in weights.tensors)
+        mean, std = ((0.5,) * 3, (0.5,) * 3) if inception else (IMAGENET_MEAN, IMAGENET_STD)
+        described = weights.description
+        return cls(described.get("mean", mean), described.get("std", std), weights.tensors.get(PIXEL_MEAN))
+
+    def forward(self, images: Tensor) -> Tensor:
+        mean = self.mean
+        if self.pixel_mean is not None:
+            mean = F.interpolate(self.pixel_mean[None], images.shape[1:3], mode="bilinear")
+        return images.permute(0, 3, 1, 2).float().sub_(255 * mean).div_(255 * self.std)
+
+
+class Model(nn.Module):
+    """uint8 [B, H, W, 3] -> logits [B, classes]."""
+
+    def __init__(
+        self, backbone: str, options: dict[str, Any], classes: list[str], framing: Framing, normalise: Normalise
+    ) -> None:
+        super().__init__()
+        self.backbone, self.options, self.classes, self.framing = backbone, options, classes, framing
+        self.normalise = normalise
+        self.net = backbones.create(backbone, len(classes), **options)
+
+    @classmethod
+    def of(cls, weights: Weights) -> Self:
+        backbone, options = architecture(weights)
+        head = backbones.native_keys(_net_tensors(weights)).get("fc.weight")
+        if backbone is None or head is None:
+            raise UserError(f"{weights.source}: not a classifier that Resight knows. `resight models` lists them.")
+        classes = weights.description.get("classes") or list(
+            imagenet_names().values() if len(head) == 1000 else map(str, range(len(head)))
+        )
+        model = cls(backbone, options, classes, framing_of(weights, backbone, options), Normalise.of(weights))
+        model.load(weights)
+        return model
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(self.normalise(images))
+
+    def load(self, weights: Weights) -> backbones.Transfer:
+        try:
+            return backbones.load_weights(self.net, _net_tensors(weights))
+        except UserError as error:
+            raise UserError(f"{weights.source}: {error}") from None
+
+    def save(self, path: Path, **notes: Any) -> None:
+        pixel_mean = {} if self.normalise.pixel_mean is None else {PIXEL_MEAN: self.normalise.pixel_mean}
+        network = {"backbone": self.backbone, "backbone_options": self.options, "classes": self.classes}
+        description = {"task": "classification", **network, **self.normalise.description, **asdict(self.framing)}
+        write_model(path, self.net.state_dict() | pixel_mean, description | notes)
+
+
+def architecture(weights: Weights) -> tuple[str | None, dict[str, Any]]:
+    """The backbone's name, if it can be told, and its options."""
+    described = weights.description
+    if described.get("task", "classification") != "classification":
+        raise UserError(f"{weights.source}: a model for {described['task']}. Give a classifier.")
+    return described.get("backbone") or backbones.identify(weights.tensors), described.get("backbone_options", {})
+
+
+def usual_size(backbone: str, options: dict[str, Any]) -> int:
+    """The side of the crops that a backbone is made for."""
+    if taken := sorted(options.keys() & {"num_classes", "dense", "name"}):
+        raise UserError(f"--backbone-options cannot set {taken[0]}, which follows from the task. Leave it out.")
+    with torch.device("meta"):
+        return backbones.create(backbone, 0, **options).image_size
+
+
+def framing_of(weights: Weights | None, backbone: str, options: dict[str, Any]) -> Framing:
+    described = weights.description if weights else {}
+    known = {field.name: described[field.name] for field in fields(Framing) if field.name in described}
+    return Framing(**known) if known else Framing(usual_size(backbone, options))
+
+
+def _net_tensors(weights: Weights) -> dict[str, Tensor]:
+    return {key: tensor for key, tensor in weights.tensors.items() if key != PIXEL_MEAN}
