@@ -88,7 +88,14 @@ class SelectiveKernel(nn.Module):
         self.select = ConvUnit(hidden, 2 * channels, bn=False, relu=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        near, far = self.near(x), self.far(x)
+        near = self.near(x)
+        if torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
+            # PyTorch 2.14's CPU kernel gives a dilated, grouped, channels-last bfloat16 convolution
+            # a wrong weight gradient.
+            with torch.autocast("cpu", enabled=False):
+                far = self.far(x.float()).to(near.dtype)
+        else:
+            far = self.far(x)
         summary = near.mean((2, 3), keepdim=True) + far.mean((2, 3), keepdim=True)
         near_logit, far_logit = self.select(self.squeeze(summary)).chunk(2, 1)
         return torch.lerp(far, near, (near_logit - far_logit).sigmoid())  # the softmax of two logits
@@ -122,6 +129,9 @@ class Expansion(nn.Module):
         elif self.rc == "outside_se":
             out = torch.cat([self.se(out), x], 1)
         else:
+            if self.training and out.requires_grad:
+                # The join hands back a strided slice of its gradient, on which BN's backward is far slower.
+                out.register_hook(torch.clone)
             out = self.se(torch.cat([out, x.detach() if self.rc == "stop_gradient" else x], 1))
         if residual is not None:
             out = out.add_(residual)

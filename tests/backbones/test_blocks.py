@@ -102,3 +102,29 @@ def test_only_rc_se_keeps_the_copy_out_of_the_gate(name, untouched):
 def test_rc_res2_spares_the_last_block():
     net = backbones.create("rcres2_res2net29", width=1 / 16)
     assert [block.expand.rc for stage in net.stages for block in stage] == ["copy"] * 8 + ["none"]
+
+
+def test_rc_hands_its_bn_a_dense_gradient():
+    """A strided one would make RC train more slowly than its baseline."""
+    expand, gradients = Expansion(4, 16, "copy"), []
+    x = torch.randn(2, 4, 3, 3).contiguous(memory_format=torch.channels_last)
+    nodes = []
+    expand.unit.register_forward_hook(lambda unit, inputs, output: nodes.append(output.grad_fn))
+    out = expand(x, None)
+    nodes[0].register_prehook(gradients.extend)
+    out.backward(torch.ones_like(out))
+    assert gradients[0].is_contiguous(memory_format=torch.channels_last)
+
+
+@pytest.mark.parametrize("training", [False, True])
+def test_selective_kernel_has_the_right_gradients_under_autocast(training):
+    torch.manual_seed(0)
+    middle = SelectiveKernel(128, 1, 32).to(memory_format=torch.channels_last).train(training)
+    middle.squeeze.eval()  # BN over two images would magnify the rounding
+    x = torch.randn(2, 128, 32, 32).contiguous(memory_format=torch.channels_last)
+    weights, upstream = [middle.near.conv.weight, middle.far.conv.weight], torch.randn_like(x)
+    expected = torch.autograd.grad(middle(x), weights, upstream)
+    with torch.autocast("cpu", torch.bfloat16):
+        out = middle(x.bfloat16())
+    for actual, wanted in zip(torch.autograd.grad(out, weights, upstream), expected, strict=True):
+        assert (actual - wanted).norm() < 0.15 * wanted.norm()

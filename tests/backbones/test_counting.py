@@ -62,5 +62,5 @@ def test_count_equals_torchs_counter_and_leaves_the_net_alone(training):
     assert all(module.training == training for module in net.modules() if module is not net.stem[-1])
     torch.testing.assert_close(dict(net.state_dict()), before, rtol=0, atol=0)
     with FlopCounterMode(display=False) as counter:
-        net.train()(torch.zeros(2, 3, 20, 20))
+        net.to("meta").train()(torch.zeros(2, 3, 20, 20, device="meta"))  # it cannot see fused CPU kernels
     assert counter.get_total_flops() == 2 * 2 * macs
