@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from detection.data.classes import match_classes, unite_classes
 from resight.errors import Problem, UserError
 
 Format = Literal["coco", "voc", "yolo"]
+PER_IMAGE = ("files", "image_ids", "sizes")
+PER_BOX = ("boxes", "labels", "crowd", "difficult")
 
 
 class StatedBoxes(NamedTuple):
@@ -81,8 +83,8 @@ class Annotations:
             self,
             starts=starts,
             stated=self.stated.of_images(picked, len(self)),
-            **{field: getattr(self, field)[picked] for field in ("files", "image_ids", "sizes")},
-            **{field: getattr(self, field)[rows] for field in ("boxes", "labels", "crowd", "difficult")},
+            **{field: getattr(self, field)[picked] for field in PER_IMAGE},
+            **{field: getattr(self, field)[rows] for field in PER_BOX},
         )
 
     def with_classes(self, names: Sequence[str]) -> Self:
@@ -113,7 +115,9 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
     parts = [part.with_classes(classes) for part in parts]
     firsts = np.cumsum([0] + [len(part) for part in parts])
     stated = [part.stated._replace(images=part.stated.images + firsts[index]) for index, part in enumerate(parts)]
-    arrays = ("files", "image_ids", "sizes", "boxes", "labels", "crowd", "difficult")
+    arrays: dict[str, Any] = {
+        field: np.concatenate([getattr(part, field) for part in parts]) for field in PER_IMAGE + PER_BOX
+    }
     joined = replace(
         parts[0],
         name="+".join(dict.fromkeys(part.name for part in parts)),
@@ -121,7 +125,7 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
         stated=StatedBoxes(*map(np.concatenate, zip(*stated, strict=True))),
         labelled=all(part.labelled for part in parts),
         problems=tuple(dict.fromkeys(problem for part in parts for problem in part.problems)),
-        **{field: np.concatenate([getattr(part, field) for part in parts]) for field in arrays},
+        **arrays,
     )
     joined = joined.subset(np.sort(np.unique(joined.files, return_index=True)[1]))
     ids_clash = len(np.unique(joined.image_ids)) < len(joined)

@@ -17,7 +17,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations, StatedBoxes
 from detection.data.classes import clean_name
-from detection.data.layout import PLAIN_FOLDERS, WHOLE, Reader, Source, Tree, locate, role_of
+from detection.data.layout import PLAIN_FOLDERS, WHOLE, Reader, Source, Tree, is_split_name, locate, role_of
 from detection.data.repair import NO_ANNOTATION, NO_IMAGE, Draft, repair
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
@@ -81,7 +81,7 @@ def look_up(ids: Sequence[int | str], known: Sequence[int | str]) -> np.ndarray:
 
 def unknown_ids(ids: Sequence[int | str], indices: np.ndarray) -> str:
     """Those that `look_up` did not find, for a message."""
-    unknown = list(dict.fromkeys(ids[row] for row in np.flatnonzero(indices < 0)))
+    unknown = list(dict.fromkeys(ids[row] for row in np.flatnonzero(indices < 0).tolist()))
     return ", ".join(map(repr, unknown[:10])) + (f" and {len(unknown) - 10} more" if len(unknown) > 10 else "")
 
 
@@ -98,7 +98,7 @@ def find_coco(tree: Tree) -> list[Source]:
 
 def open_coco_file(file: Path) -> Source:
     root = _root_of(file.parent)
-    name = _split_name(file, root.parent if role_of(root.name) else root, alone=True)
+    name = _split_name(file, root.parent if is_split_name(root.name) else root, alone=True)
     return Source(file, {name: partial(_read, file, name, name, root, False)})
 
 
@@ -211,7 +211,7 @@ def _find_images(
     """
     home = _root_of(file.parent)
     own = [home / split, home / "images" / split, root / split, root / "images" / split]
-    own += [home] if home != root or role_of(root.name) else []
+    own += [home] if home != root or is_split_name(root.name) else []
     own += sorted(path for path in [*home.glob("*/"), *home.glob("images/*/")] if _same_role(path.name, split))
     for folder in dict.fromkeys([*own, home / "images", root]):
         images = Tree(folder).images()

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from detection.data.annotations import Annotations
+from detection.data.repair import log
 from resight.errors import UserError
 from resight.files import read_text
 from resight.images import IMAGE_SUFFIXES, is_hidden
@@ -67,7 +68,7 @@ class Tree:
 
     def split_of(self, file: str) -> str:
         """The split that a file's folders name, as in train/images/, images/train/ or obj_train_data/."""
-        folders = file[len(str(self.root)) :].split(os.sep)[:-1]
+        folders = split_path(file[len(str(self.root)) :])[0].split("/")
         return next((re.sub(r"^obj_(.+)_data$", r"\1", folder) for folder in folders if role_of(folder)), WHOLE)
 
     def by_split(self, files: Iterable[str]) -> dict[str, list[str]]:
@@ -75,7 +76,8 @@ class Tree:
         for file in files:
             groups[self.split_of(file)].append(file)
         if WHOLE in groups and any(role_of(name) in ("train", "trainval") for name in groups):
-            groups[UNLISTED] = groups.pop(WHOLE)
+            loose = groups[UNLISTED] = groups.pop(WHOLE)
+            log.warning("%d × file left out, lying in no split's folder (first: %s)", len(loose), loose[0])
         return dict(groups)
 
 
@@ -84,6 +86,11 @@ def role_of(name: str) -> str | None:
     """What a split is for: "val" for valid, val2017 or cars_validation, and so on."""
     words = re.split(r"[\W_]+", re.sub(r"train[\W_]val", "trainval", name.casefold()))
     return next((role for word in reversed(words) for role, form in ROLES.items() if form.fullmatch(word)), None)
+
+
+def is_split_name(name: str) -> bool:
+    """Stricter than `role_of`, for folders that may be above the data set: "val2017" is one, "my_test_data" is not."""
+    return any(form.fullmatch(name.casefold()) for form in ROLES.values())
 
 
 def without_copied_val(groups: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -128,15 +135,15 @@ def locate(wanted: Sequence[str], images: Iterable[str], by_stem: bool = False) 
     for name, indices in askers.items():
         candidates = namesakes.get(name, [])
         if len(indices) == len(candidates) == 1:
-            if not (by_stem and _in_other_splits(wanted[indices[0]], candidates[0])):
+            if not _in_other_splits(wanted[indices[0]], candidates[0]):
                 found[indices[0]] = candidates[0]
         elif candidates:
-            for index, match in zip(indices, _assign([wanted[i] for i in indices], candidates, by_stem), strict=True):
+            for index, match in zip(indices, _assign([wanted[i] for i in indices], candidates), strict=True):
                 found[index] = match
     return found
 
 
-def _assign(paths: list[str], images: list[str], by_stem: bool) -> list[str | None]:
+def _assign(paths: list[str], images: list[str]) -> list[str | None]:
     """Pair paths and images that all have one name, those that share the most trailing folders first."""
     found: dict[str, str] = {}
     for depth in range(max(len(_places(path)) for path in paths), -1, -1):
@@ -151,7 +158,7 @@ def _assign(paths: list[str], images: list[str], by_stem: bool) -> list[str | No
             ranked = sorted(
                 ((stem_of(image) != stem_of(path), len(_places(image))), image)
                 for image in rivals
-                if not (by_stem and _in_other_splits(path, image))
+                if not _in_other_splits(path, image)
             )
             if len(ranked) > 1 and ranked[0][0] == ranked[1][0]:
                 raise UserError(f"{path}: could mean {ranked[0][1]} or {ranked[1][1]}. Rename or remove one of them.")
@@ -161,8 +168,8 @@ def _assign(paths: list[str], images: list[str], by_stem: bool) -> list[str | No
 
 
 def _in_other_splits(first: str, second: str) -> bool:
-    roles = {role_of(folder) for path in (first, second) for folder in _places(path)[:1]}
-    return len(roles - {None}) > 1
+    folders = _places(first)[:1] + _places(second)[:1]
+    return len(set(folders)) > 1 and all(map(is_split_name, folders)) and role_of(folders[0]) != role_of(folders[1])
 
 
 def _places(path: str) -> tuple[str, ...]:

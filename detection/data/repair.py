@@ -65,7 +65,7 @@ def repair(draft: Draft, need_images: bool) -> Annotations:
         raise UserError(f"{problems[-1].file}: {problems[-1].message}. Correct or remove it.")
     clipped = corners.clip(0, sizes[stated.images][:, [1, 0, 1, 0]])
     boxes = clipped.astype(np.float32)
-    usable = (boxes[:, 2:] > boxes[:, :2]).all(1)
+    usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
     empty = (stated.xywh[:, 2:] == 0).any(1)
     if need_images:
         _refuse_other_conventions(draft, corners[~empty], clipped[~empty])
@@ -85,8 +85,8 @@ def repair(draft: Draft, need_images: bool) -> Annotations:
         format=draft.format,
         classes=tuple(draft.classes),
         class_ids=tuple(draft.class_ids),
-        files=np.array([draft.files[image] or draft.names[image] for image in kept], str),
-        image_ids=np.array([draft.image_ids[image] for image in kept]),
+        files=np.array([draft.files[image] or draft.names[image] for image in kept.tolist()], str),
+        image_ids=np.array([draft.image_ids[image] for image in kept.tolist()]),
         sizes=sizes[kept],
         starts=row_starts(stated.images[rows], len(sizes))[np.append(kept, len(sizes))],
         boxes=boxes[rows],
@@ -113,9 +113,9 @@ def _measure_images(draft: Draft, need_images: bool, problems: list[Problem]) ->
     sizes = np.array(draft.sizes, np.float64).reshape(-1, 2)
     sizes = np.where((sizes > 0) & (sizes < 2**31), sizes, 0).round().astype(np.int64)
     present = np.array([file is not None or not need_images for file in draft.files], bool)
-    problems += [Problem(draft.origins[i], f"{NO_IMAGE}: {draft.names[i]}") for i in np.flatnonzero(~present)]
+    problems += [Problem(draft.origins[i], f"{NO_IMAGE}: {draft.names[i]}") for i in np.flatnonzero(~present).tolist()]
     unknown = present & (sizes == 0).any(1)
-    for image in np.flatnonzero(unknown):
+    for image in np.flatnonzero(unknown).tolist():
         if file := draft.files[image]:
             try:
                 sizes[image], unknown[image] = image_size(file), False

@@ -11,7 +11,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations
 from detection.data.coco import find_coco, open_coco_file
-from detection.data.layout import ROLES, UNLISTED, Source, Tree, role_of, stem_of
+from detection.data.layout import UNLISTED, Source, Tree, is_split_name, role_of, stem_of
 from detection.data.repair import log, log_problems
 from detection.data.voc import find_voc, is_voc_file, open_voc_file
 from detection.data.yolo import find_yolo, find_yolo_config, open_yolo_config
@@ -168,10 +168,11 @@ def _read_default(source: Source, need_images: bool) -> Annotations:
     names = listed(source)
     if len(names) == 1:
         # A file of predictions is for the whole, and so is a path that points straight at validation data.
-        aimed_at = role_of(names[0] if source.path.is_file() else source.path.name) in ("val", "test")
+        aim = names[0] if source.path.is_file() else source.path.name
+        aimed_at = role_of(aim) in ("val", "test") and (source.path.is_file() or is_split_name(aim))
         return read_named(source, names[0] if aimed_at or not need_images else names[0] + HOLDOUT, need_images)
     val = validation_split(source)
-    if val is None or any(ROLES["trainval"].fullmatch(name) for name in names):
+    if val is None or "trainval" in map(role_of, names):
         test = read_test(source, need_images)
         if test is not None:
             return test

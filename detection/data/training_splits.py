@@ -7,7 +7,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
-from detection.data.layout import Source
+from detection.data.layout import Source, role_of
 from detection.data.repair import log, log_problems
 from detection.data.sources import (
     HOLDOUT,
@@ -32,20 +32,21 @@ def read_training(
     """
     sources = [source for path in data for source in open_sources(path)]
     chosen = [pair for name in train_split for pair in resolve(sources, name)]
-    chosen = chosen or [(source, training_split(source)) for source in sources]
+    named = [] if val_split is None else resolve(sources, val_split)
+    if not chosen:
+        defaults = [(source, training_split(source)) for source in sources]
+        # Given train.json and val.json, the second is there to validate on.
+        chosen = [pair for pair in defaults if role_of(pair[1]) != "val" and pair not in named] or defaults
+        named = named or [pair for pair in defaults if pair not in chosen]
     parts = [(source, _labelled([read_named(source, name)])[0]) for source, name in chosen]
-    if val_split is None:
-        trains, vals = _default_validation(sources, parts, by_choice=bool(train_split))
-    else:
-        trains, vals = _named_validation(resolve(sources, val_split), parts)
+    trains, vals = _named_validation(named, parts) if named else _default_validation(sources, parts, bool(train_split))
     train, val = (concatenate([qualified(part, sources) for part in side]) for side in (trains, vals))
 
     log_problems(train.problems + val.problems)
+    used = [source for source, _ in chosen + named]
     for source in sources:
-        if not any(source is used for used, _ in chosen) and not any(
-            v.source.is_relative_to(source.path) for v in vals
-        ):
-            log.warning("%s is not used: it has none of the splits %s.", source.path, ", ".join(train_split))
+        if source not in used:
+            log.warning("%s is not trained on: it has none of the splits %s.", source.path, ", ".join(train_split))
     if shared := _shared(val, [train]).sum():
         log.warning("%d of the %d validation images are also trained on: the scores will flatter.", shared, len(val))
     if train.ignored.all():
@@ -74,7 +75,8 @@ def _named_validation(
 def _default_validation(
     sources: list[Source], parts: list[tuple[Source, Annotations]], by_choice: bool
 ) -> tuple[list[Annotations], list[Annotations]]:
-    trains, vals = [part for _, part in parts], []
+    trains = [part for _, part in parts]
+    vals: list[Annotations] = []
     for source in sources:
         own = [part for owner, part in parts if owner is source]
         name = validation_split(source)

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
 
 from detection.data.annotations import Annotations
@@ -223,6 +222,6 @@ def _parse(file: str, class_count: int, keypoints: bool) -> list[tuple[int, floa
             x, y, width, height = values
             rows.append((int(label), x - width / 2, y - height / 2, x + width / 2, y + height / 2))
         else:
-            points = np.reshape(values, (-1, 2))
-            rows.append((int(label), *points.min(0), *points.max(0)))
+            xs, ys = values[::2], values[1::2]
+            rows.append((int(label), min(xs), min(ys), max(xs), max(ys)))
     return rows

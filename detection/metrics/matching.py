@@ -18,7 +18,7 @@ class Matches(NamedTuple):
 
 
 def match_detections(truth: Annotations, predictions: Predictions, threshold: float = 0.5) -> Matches:
-    """In score order, each takes its best-overlapping object of the class. If that is taken, it has no second choice."""
+    """In score order, each takes its best-overlapping object of the class. If that is taken, it is false."""
     best, objects = np.zeros(len(predictions)), np.full(len(predictions), -1)
     for detections, candidates, ious in overlaps(truth, predictions):
         better = (ious >= threshold) & (ious > best[detections])

@@ -8,7 +8,8 @@ from detection.metrics.scores import Scores
 
 
 def score_voc(truth: Annotations, predictions: Predictions, limit: int | None, eleven_points: bool) -> Scores:
-    predictions = predictions.take(np.lexsort((-predictions.scores, predictions.labels)))
+    # Ties go by image, so that the order in which several processes deliver their images changes nothing.
+    predictions = predictions.take(np.lexsort((predictions.images, -predictions.scores, predictions.labels)))
     if limit is not None:
         predictions = predictions.take(_rank_in_image_and_class(predictions) < limit)
     matches = match_detections(truth, predictions)
