@@ -39,7 +39,7 @@ class _Object(msgspec.Struct, gc=False):
     category_id: int | str
     bbox: tuple[float, float, float, float]
     area: float | None = None
-    iscrowd: bool | None = False
+    iscrowd: bool | float | None = False
 
 
 class _Category(msgspec.Struct):
@@ -113,7 +113,7 @@ def _looks_like_coco(file: Path) -> bool:
     if re.fullmatch(r"(instances_.*|.*\.coco)\.json", file.name) and "result" not in file.name:
         return True
     if not file.stat().st_size:
-        return False
+        return is_split_name(file.stem)
     with file.open("rb") as handle, mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ) as content:
         marks = ((b'"images"', b'"file_name"'), (b'"annotations"', b'"category_id"'))
         return any(all(content.find(key) >= 0 for key in keys) for keys in marks)
@@ -199,7 +199,7 @@ def _real_categories(file: Path, categories: list[_Category], used: set[int | st
     for kind, values in (("id", [category.id for category in real]), ("name", list(map(_name_of, real)))):
         if repeated := [value for value, times in Counter(values).items() if times > 1]:
             raise UserError(f"{file}: two categories have the {kind} {repeated[0]!r}. Merge them, or change one.")
-    return sorted(real, key=lambda category: (isinstance(category.id, str), category.id))
+    return sorted(real, key=lambda category: (isinstance(id_key(category.id), str), id_key(category.id)))
 
 
 def _find_images(

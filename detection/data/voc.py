@@ -26,7 +26,7 @@ from detection.data.layout import (
     split_path,
     without_copied_val,
 )
-from detection.data.repair import NO_ANNOTATION, Draft, boxes_from_corners, repair
+from detection.data.repair import NO_ANNOTATION, Draft, boxes_from_corners, log, repair
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
 from resight.images import is_image
@@ -94,7 +94,12 @@ class _Folder:
 
     def source(self) -> Source:
         files = [path for path in map(Path, self.tree.files(".txt")) if _is_list_folder(path.parent)]
-        lists = {file.stem: ids for file in files if (ids := read_lines(file)) and not _is_class_list(file, ids)}
+        lists = {}
+        for file in files:
+            if not (ids := read_lines(file)):
+                log.warning("%s is empty, so there is no such split.", file)
+            elif not _is_class_list(file, ids):
+                lists[file.stem] = ids
         splits: dict[str, Reader] = {}
         if lists:
             splits = {name: partial(self.read_list, name, ids) for name, ids in without_copied_val(lists).items()}

@@ -208,8 +208,9 @@ def _parse(file: str, class_count: int, keypoints: bool) -> list[tuple[int, floa
         if not (fields := line.partition("#")[0].split()):
             continue
         where = f"{file}, line {number}"
+        has_extras = keypoints or (len(fields) == 6 and fields[5].isdecimal())  # CVAT appends a track's id
         try:
-            label, *values = map(float, fields[:5] if keypoints else fields)
+            label, *values = map(float, fields[:5] if has_extras else fields)
         except ValueError:
             label, values = 0, []
         if len(values) < 4 or len(values) % 2:

@@ -85,6 +85,22 @@ def test_coco_written_loosely(coco, write, tmp_path):
     assert ["image id 99" in problem.message for problem in split.problems] == [True]
 
 
+@pytest.mark.parametrize("spell", [str, float])
+def test_numbers_spelled_another_way_mean_the_same(coco, write, spell):
+    document = write.document(write.scene, first_id=9)
+    document["annotations"][0]["iscrowd"], document["annotations"][1]["iscrowd"] = 1, 0
+    split = coco(json.loads(json.dumps(document), parse_int=spell))
+    assert (split.classes, write.scene_of(split)) == (("cat", "dog"), write.scene)
+    assert split.crowd.tolist() == [True, False, False]
+
+
+def test_an_empty_file_is_not_taken_for_a_missing_split(write, tmp_path):
+    write.coco(tmp_path / "train.json", tmp_path, write.scene)
+    write.file(tmp_path / "val.json", "")
+    with pytest.raises(UserError, match=r"val\.json.*truncated"):
+        read_split(tmp_path)
+
+
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -151,6 +167,7 @@ def test_ambiguous_voc_is_refused(voc, write, old, new, cause):
 def test_yolo_boxes_polygons_and_keypoints(yolo):
     split = yolo("\ufeff0.0\t5e-1 0.5  0.5 0.5\r\n\r\n1 0.25 0.25 0.75 0.5 0.5 1", "names: [no, 010]")
     assert (split.classes, split.boxes.tolist()) == (("no", "010"), [[32, 16, 96, 48], [32, 16, 96, 64]])
+    assert yolo("0 0.5 0.5 0.5 0.5 17").boxes.tolist() == [[32, 16, 96, 48]]
     pose = yolo("0 0.5 0.5 0.5 0.5 0.1 0.1", "names: [cat]\nkpt_shape: [1, 2]")
     assert pose.boxes.tolist() == [[32, 16, 96, 48]]
 
