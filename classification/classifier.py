@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, Self, overload
 
@@ -46,8 +46,9 @@ class Member:
     """uint8 [B, H, W, 3] -> [B, classes], on any device."""
     classes: Sequence[str]
     framing: Framing
-    pixels_per_pass: int = CPU_PIXELS
-    description: Mapping[str, Any] = field(default_factory=dict)
+    pixels_per_pass: int
+    description: Mapping[str, Any]
+    """The model file's, from which evaluation learns what it was trained on."""
 
     @classmethod
     def of(cls, model: Model, runtime: Runtime, description: Mapping[str, Any]) -> Self:

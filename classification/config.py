@@ -63,7 +63,7 @@ class TrainConfig(DataOptions, AugmentationOptions, LoopOptions):
 class ViewOptions(Options):
     """Testing a classifier"""
 
-    crops: Annotated[Literal[1, 10, 12, 144], BeforeValidator(lambda count: int(count))] = 1
+    crops: Annotated[Literal[1, 10, 12, 144], BeforeValidator(lambda count: int(str(count)))] = 1
     """Average the scores of this many crops: 10 as in the ResNet paper, 12 or 144 as in Inception's."""
     dense_sizes: tuple[PositiveInt, ...] = ()
     """Instead of crops, average over the whole image and its mirror at these short sides: 224 256 384 480 640."""

@@ -31,23 +31,20 @@ def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> 
     if backbone is None:
         raise UserError(f"{config.weights}: cannot tell which network these weights are for. Give --backbone.")
     options = config.backbone_options or options
-    # Published weights are for the net as it is published.
+    # ImageNet weights fit only the net as it was published.
     weights = named or (None if options else starting_weights(config.weights, backbone))
 
     framing = framing_of(weights, backbone, options)
     size = min(side, SMALL) if framing.image_size <= SMALL and not weights else framing.image_size
     size = config.given().get("size", size)
-    choices = {
-        "train_split": train.name,
-        "val_split": val.name,
-        "size": size,
-        **_optimiser(config, weights, len(train)),
-    }
+    choices = _optimiser(config, weights, len(train)) | {"size": size}
     if size <= SMALL:
         choices |= {"crop": "shift", "pad": size // 8, "crop_fraction": 1.0}
     else:
         choices |= {"crop": "area", "min_area": 0.35, "crop_fraction": framing.crop_fraction}
-    settled = {"backbone": backbone, "backbone_options": options, "train_split": train.name, "val_split": val.name}
+    # Set even where a recipe says null.
+    settled: dict[str, Any] = {"backbone": backbone, "backbone_options": options}
+    settled |= {"train_split": train.name, "val_split": val.name}
     resolved = config.completed(weights=weights.source if weights else "none", **choices)
     return TrainConfig(**resolved.given() | settled), weights
 
@@ -67,7 +64,7 @@ def _default_backbone(side: int, runtime: Runtime) -> str:
 
 def _optimiser(config: TrainConfig, weights: Weights | None, images: int) -> dict[str, Any]:
     given = config.given()
-    choices = (FINE_TUNING if weights else FROM_SCRATCH) | {"nesterov": True, "schedule": "linear"}
+    choices: dict[str, Any] = (FINE_TUNING if weights else FROM_SCRATCH) | {"nesterov": True, "schedule": "linear"}
     if config.optimizer != "sgd":
         choices |= {"lr": OTHER_RATES[config.optimizer] * (0.1 if weights else 1), "nesterov": False}
     if "lr" not in given:

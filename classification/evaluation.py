@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from classification.classifier import Classifier, Source
 from classification.data import DataSet, Split
 from classification.data.dataset import HELD_OUT
+from classification.data.folders import UNSPLIT, role
 from resight import distributed
 from resight.config import DeviceOptions
 from resight.console import percent, print_table, progress
@@ -94,14 +95,24 @@ def evaluate(
         raise UserError(f"Give {', '.join(options)} to Classifier.load: this classifier is already loaded.")
     distributed.join(Runtime.choose(DeviceOptions(device=options.get("device", "auto"))).device)
     classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)
-    trained = classifier.members[0].description
-    if split is None and trained.get("val_split") in dataset.names:
-        split = trained["val_split"]
-    images = dataset.for_scoring(split, trained.get("train_split"))
-    if images.name == HELD_OUT:
-        log.info("Scoring the fifth that training holds out. For every image, give --split %s.", dataset.names[0])
+    trained = [member.description for member in classifier.members]
+    images = dataset.for_scoring(split or _default_split(dataset, trained), trained[0].get("train_split"))
     log_left_out(images)
     return score(classifier, images.numbered_as(classifier.classes, "the model"))
+
+
+def _default_split(dataset: DataSet, trained: list[Mapping[str, Any]]) -> str:
+    """The split that validated the models or, in other data, the one that they are least likely to have seen."""
+    validated = [description.get("val_split") for description in trained]
+    name = validated[0] if validated[0] in dataset.names else dataset.validation_name(trained[0].get("train_split"))
+    if name != HELD_OUT:
+        return str(name)
+    if HELD_OUT in validated:
+        log.info("Scoring the fifth that training held out. For every image, give --split %s.", "|".join(dataset.names))
+        return HELD_OUT
+    if dataset.names == [UNSPLIT] and role(dataset.root.resolve().name) != "train":
+        return UNSPLIT
+    raise UserError(f"{dataset.root}: has only training images. To score them, give --split {'|'.join(dataset.names)}.")
 
 
 def log_left_out(split: Split) -> None:

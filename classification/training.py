@@ -15,8 +15,9 @@ from classification.data import DataSet, Split
 from classification.data.cifar import download
 from classification.defaults import resolve
 from classification.evaluation import Evaluation, log_left_out, score
-from classification.loading import Loader
+from classification.loading import Loader, read_reduced
 from classification.model import Model, Normalise, framing_of
+from classification.report import write_report
 from classification.views import Framing
 from resight import distributed
 from resight.model_files import Weights
@@ -82,8 +83,10 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     trained = fit(task, config, runtime)
     for problem in trained.evaluation.problems[len(validation.problems) :]:
         log.warning("A validation image counts as wrong. %s", problem.message)
-    trained = replace(trained, problems=[*training.problems, *trained.problems])
-    return trained
+    problems = [*training.problems, *trained.problems]
+    if distributed.rank() == 0:
+        write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
+    return replace(trained, problems=problems)
 
 
 def _starting_model(config: TrainConfig, weights: Weights | None, training: Split) -> Model:
@@ -97,7 +100,6 @@ def _starting_model(config: TrainConfig, weights: Weights | None, training: Spli
             # A channel that never varies must not be divided by zero.
             normalise = Normalise(pixels.mean((0, 2, 3)), pixels.std((0, 2, 3)).clamp(min=0.01))
         normalise.pixel_mean = pixels.mean(0) if config.pixel_mean else None
-    torch.manual_seed(config.seed)  # whatever was built to make the choices, a resumed run starts alike
     model = Model(config.backbone, config.backbone_options, list(training.classes), framing, normalise)
     if weights:
         log.info("%s: %s.", weights.source, model.load(weights))
@@ -107,5 +109,7 @@ def _starting_model(config: TrainConfig, weights: Weights | None, training: Spli
 def _some_pixels(split: Split, framing: Framing) -> Tensor:
     """The central crops of an even sample of the images, [n, 3, size, size] in 0..1."""
     sample, centre = split.sample(max(500, PIXELS_FOR_STATISTICS // framing.image_size**2)), ViewOptions()
-    crops, _ = sample.attempt(lambda index: framing.views(sample.image(index), centre)[0], range(len(sample)))
+    crops, _ = sample.attempt(
+        lambda index: framing.views(read_reduced(sample, index, 2 * framing.short_side), centre)[0], range(len(sample))
+    )
     return torch.from_numpy(np.stack(list(crops.values()))).permute(0, 3, 1, 2).contiguous() / 255

@@ -36,7 +36,7 @@ class DataSet:
     def for_training(self, train: str | None = None, val: str | None = None) -> tuple[Split, Split]:
         """The images to train on and, never among them and numbered alike, those to validate on."""
         train = train or self._training_name()
-        val = val or self._validation_name(train)
+        val = val or self.validation_name(train)
         if val == train:
             raise UserError(f"{self.root}: split '{val}' cannot validate its own training. Use --val-split {HELD_OUT}.")
         training = self.read(train)
@@ -49,7 +49,7 @@ class DataSet:
     def for_scoring(self, name: str | None = None, trained_on: str | None = None) -> Split:
         """The named split. By default, the one that validates a training on the split `trained_on`."""
         trained_on = trained_on if trained_on in self.names else None
-        name = name or self._validation_name(trained_on)
+        name = name or self.validation_name(trained_on)
         return _hold_out(self.read(trained_on or self._training_name()))[1] if name == HELD_OUT else self.read(name)
 
     def _training_name(self) -> str:
@@ -57,7 +57,8 @@ class DataSet:
             return min(names, key=len)
         raise UserError(f"{self.root}: has no training split. Give --train-split one of: {', '.join(self.names)}.")
 
-    def _validation_name(self, train: str | None) -> str:
+    def validation_name(self, train: str | None) -> str:
+        """The split that validates a training on `train`, unless another is named."""
         roles = ("test",) if train and "trainval" in train.lower() else ("val", "test")
         return next((name for key in roles for name in self.names if role(name) == key and name != train), HELD_OUT)
 

@@ -1,0 +1,23 @@
+# Szegedy et al. 2015, ImageNet: inception_v2_factorised with BN in the auxiliary head, which the paper calls v3.
+# The released net is --backbone inception_v3. Low resolution: --backbone inception_v2_151|inception_v2_79.
+backbone: inception_v2
+weights: none
+crop_fraction: 0.875
+crop: area
+min_area: 0.08
+auxiliary_weight: 0.4
+batch_size: 32
+epochs: 100
+optimizer: rmsprop
+momentum: 0.9
+nesterov: false
+lr: 0.045
+weight_decay: 4.0e-5
+decay_all: false
+warmup: 0
+schedule: exponential
+gamma: 0.94
+decay_epochs: 2
+clip_norm: 2.0
+average: 0.9999
+label_smoothing: 0.1

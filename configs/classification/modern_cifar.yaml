@@ -1,0 +1,19 @@
+# No paper's: a cosine schedule, label smoothing, mixup and CutMix.
+backbone: resnet56
+weights: none
+size: 32
+crop_fraction: 1
+crop: shift
+pad: 4
+batch_size: 128
+epochs: 200
+optimizer: sgd
+momentum: 0.9
+nesterov: true
+lr: 0.1
+weight_decay: 5.0e-4
+warmup: 0.025
+schedule: cosine
+label_smoothing: 0.1
+mixup: 0.2
+cutmix: 1.0

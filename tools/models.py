@@ -1,0 +1,56 @@
+"""List the backbones."""
+
+from collections.abc import Sequence
+
+from pydantic import PositiveInt
+
+from resight import cli
+from resight.config import Options
+from resight.console import print_table
+from resight.errors import UserError
+
+SMALL_IMAGE_CLASSES, IMAGENET_CLASSES = 10, 1000
+
+
+class ModelOptions(Options):
+    """Listing"""
+
+    match: str | None = None
+    """List only the names that contain this."""
+    classes: PositiveInt | None = None
+    """Count for this many classes. By default 10 for the CIFAR nets and 1000 for the others."""
+    size: PositiveInt | None = None
+    """Count for images of this side. By default each net's own."""
+
+
+def models(options: ModelOptions) -> None:
+    """List the backbones, with their parameters, the multiply-accumulates of one image, and their ImageNet weights."""
+    import torch
+
+    import backbones
+    from backbones.catalogue import ALIASES
+    from classification.defaults import SMALL
+    from classification.model import usual_size
+    from resight.weights import IMAGENET_WEIGHTS
+
+    published = {ALIASES.get(name, name): source for name, source in IMAGENET_WEIGHTS.items()}
+    rows = []
+    for name in (name for name in backbones.names() if (options.match or "").lower() in name):
+        own_size = usual_size(name, {})
+        classes = options.classes or (SMALL_IMAGE_CLASSES if own_size <= SMALL else IMAGENET_CLASSES)
+        size = options.size or own_size
+        with torch.device("meta"):
+            net = backbones.create(name, classes)
+        parameters, macs = backbones.count(net, size)
+        rows.append((name, size, classes, f"{parameters / 1e6:.2f}", f"{macs / 1e9:.2f}", published.get(name, "")))
+    if not rows:
+        raise UserError(f"No backbone's name contains '{options.match}'. Leave --match out to list them all.")
+    print_table(["Backbone", "Image", "Classes", "Parameters, M", "GMACs", "ImageNet weights"], rows)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(models, ModelOptions, argv)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""Plot how strongly each layer responds."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import PositiveInt
+
+from resight import cli
+from resight.config import DeviceOptions
+from resight.console import print_table
+
+
+class ResponseOptions(DeviceOptions):
+    """Responses"""
+
+    model: tuple[str, ...]
+    """Classifiers: model files, run folders or hub names."""
+    data: Path
+    """The data set whose images are shown to them."""
+    split: str | None = None
+    """By default the validation split."""
+    images: PositiveInt = 1000
+    """Use at most this many images."""
+    out: Path
+    """The .png, .svg or .pdf file to write."""
+
+
+def responses(options: ResponseOptions) -> None:
+    """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU."""
+    from classification.data import DataSet
+    from classification.model import Model
+    from classification.responses import layer_responses, plot_responses
+    from resight.devices import Runtime
+    from resight.weights import read_weights
+
+    split, runtime = DataSet(options.data).for_scoring(options.split).sample(options.images), Runtime.choose(options)
+    found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}
+    rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]
+    print_table(["Model", "3×3 layers", "Mean response"], rows)
+    plot_responses(options.out, found)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(responses, ResponseOptions, argv)
+
+
+if __name__ == "__main__":
+    main()
