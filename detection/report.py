@@ -19,8 +19,8 @@ from resight.report.page import Section, Table, counted, write_page
 from resight.report.pictures import Gallery, Mark, Picture, thumbnail
 
 WORST_IMAGES = 12
-MAX_MARKS, MAX_CAPTIONS = 300, 16  # of one picture
-CURVES_IN_A_CHART, MAX_CURVES = 5, 20
+MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture
+CURVES_IN_A_CHART, MAX_CURVES = 4, 28
 FALLBACK_THRESHOLD = 0.5
 
 MISSED = "missed"
@@ -84,12 +84,11 @@ def _classes(diagnosis: Diagnosis, scores: Scores, threshold: float) -> Section:
     objects, detections, hits = (
         np.bincount(labels, minlength=len(names)).tolist() for labels in (true, predicted, true[true == predicted])
     )
-    rows = [
-        (name, sections.score_bar(scores.per_class[name]), f"{objects[label]:,}", f"{detections[label]:,}")
-        + tuple(percent(hits[label] / total if total else None) for total in (detections[label], objects[label]))
-        for label, name in enumerate(names)
-    ]
-    rows.sort(key=lambda row: (scores.per_class[row[0]] is None, scores.per_class[row[0]]))
+    rows = []
+    for label in sections.weakest_first([scores.per_class[name] for name in names]):
+        totals = objects[label], detections[label]
+        recall, precision = (percent(hits[label] / total if total else None) for total in totals)
+        rows.append((names[label], sections.score_bar(scores.per_class[names[label]]), *totals, precision, recall))
     note = f"Weakest first. Detections, precision and recall are at IoU 0.5 and a score of {threshold:.2f} or more."
     return Section("Classes", note, [Table(("Class", "AP", "Objects", "Detections", "Precision", "Recall"), rows)])
 
@@ -98,11 +97,13 @@ def _precision_and_recall(scores: Scores) -> Section:
     ranked = sorted(scores.curves, key=lambda name: scores.curves[name].mean())
     shown, recall = ranked[:MAX_CURVES], np.arange(101)
     x, y = Axis.covering("recall, %", 0, 100), Axis.covering("", 0, 100)
-    mean = [Line("mean", recall, 100 * np.mean(list(scores.curves.values()), axis=0))] if len(ranked) > 1 else []
     charts = []
     for start in range(0, len(shown), CURVES_IN_A_CHART):
         lines = [Line(name, recall, 100 * scores.curves[name]) for name in shown[start : start + CURVES_IN_A_CHART]]
-        charts.append(Chart("Precision, %", x, y, lines + mean))
+        charts.append(Chart("Precision, %", x, y, lines))
+    if len(ranked) > 1:
+        mean = Line("mean of all classes", recall, 100 * np.mean(list(scores.curves.values()), axis=0))
+        charts.insert(0, Chart("Precision, %", x, y, [mean]))
     which = f"The {len(shown)} weakest of {len(ranked):,} classes" if len(ranked) > len(shown) else "Weakest first"
     return Section("Precision and recall", f"{which}, at IoU 0.5.", charts)
 
@@ -144,7 +145,7 @@ def _confusion(diagnosis: Diagnosis) -> Section:
 
 def _worst_images(diagnosis: Diagnosis) -> Section:
     pictures = [_picture(diagnosis, image) for image in diagnosis.worst_images(WORST_IMAGES)]
-    note = "Those with the most errors. Solid boxes are detections, and dashed ones missed objects."
+    note = "Most errors first. Solid boxes are detections, dashed ones missed objects. Point at a box for its class."
     if not all(picture.source for picture in pictures):
         note += " Where an image could not be read, its boxes stand on grey."
     return Section("Worst images", note, [Gallery(pictures, 340, COLOURS)])
@@ -154,18 +155,18 @@ def _picture(diagnosis: Diagnosis, image: int) -> Picture:
     truth, found = diagnosis.truth, diagnosis.detections
     own = np.flatnonzero((found.images == image) & (diagnosis.kinds != Kind.IGNORED))
     missed = truth.starts[image] + np.flatnonzero(diagnosis.missed[truth.rows(image)])
-    errors, right = [], []
+    errors, right = list[Mark](), list[Mark]()
     for row in own[:MAX_MARKS]:
         kind, box = Kind(diagnosis.kinds[row]), found.boxes[row].tolist()
         caption = f"{truth.classes[found.labels[row]]} {found.scores[row]:.2f}"
         if kind == Kind.WRONG_CLASS:
-            caption += f" ≠ {truth.classes[truth.labels[diagnosis.objects[row]]]}"
+            caption += f", is {truth.classes[truth.labels[diagnosis.objects[row]]]}"
         (right if kind == Kind.RIGHT else errors).append(Mark(box, caption, COLOURS[_name(kind)]))
     errors += [
         Mark(truth.boxes[row].tolist(), truth.classes[truth.labels[row]], COLOURS[MISSED], dashed=True)
         for row in missed[:MAX_MARKS]
     ]
-    marks = [mark._replace(caption="") for mark in right + errors[MAX_CAPTIONS:]] + errors[:MAX_CAPTIONS]
+    marks = right + errors[MAX_CAPTIONS:] + [mark._replace(pinned=True) for mark in errors[:MAX_CAPTIONS]]
     source, (height, width) = "", truth.sizes[image].clip(1).tolist()
     with suppress(UserError):  # a file of predictions is scored without the images
         source = thumbnail(read_image(truth.files[image]), 560)

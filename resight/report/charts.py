@@ -1,4 +1,4 @@
-"""Line charts and confusion matrices, worked out here and drawn by the templates."""
+"""Line charts, histograms and confusion matrices, worked out here and drawn by the templates."""
 
 import math
 from collections.abc import Sequence
@@ -62,6 +62,27 @@ def line_chart(title: str, x_label: str, lines: Sequence[Line], marker: float | 
         return None
     x, y = np.concatenate([(line.x, line.y) for line in finite], axis=1)
     return Chart(title, Axis.covering(x_label, x.min(), x.max()), Axis.covering("", y.min(), y.max()), finite, marker)
+
+
+@dataclass(frozen=True)
+class Histogram:
+    title: str
+    edges: list[float]
+    counts: list[int]
+    """One fewer than `edges`."""
+    macro = "histogram"
+
+
+def histogram(title: str, values: np.ndarray, edges: np.ndarray | None = None) -> Histogram | None:
+    """By default of positive values, in bins that each span a doubling, or a half or a quarter of one if few do."""
+    if not len(values):
+        return None
+    if edges is None:
+        powers = np.log2([values.min(), values.max()])
+        fineness = 4 if np.ptp(powers) < 2 else 2 if np.ptp(powers) < 4.5 else 1
+        first, last = np.floor(fineness * powers)
+        edges = 2 ** (np.arange(first, last + 2) / fineness)
+    return Histogram(title, edges.tolist(), np.histogram(values.clip(edges[0], edges[-1]), edges)[0].tolist())
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import jinja2
+import numpy as np
 
 from resight.files import write_text
 
@@ -46,7 +47,7 @@ def write_page(path: Path, title: str, subtitle: str, figures: Mapping[str, str]
     write_text(path, _template().render(title=title, subtitle=subtitle, figures=figures, sections=shown))
 
 
-def counted(count: int, singular: str, plural: str = "") -> str:
+def counted(count: int | np.integer, singular: str, plural: str = "") -> str:
     return f"{count:,} {singular if count == 1 else plural or singular + 's'}"
 
 

@@ -17,6 +17,8 @@ class Mark(NamedTuple):
     caption: str
     colour: Colour
     dashed: bool = False
+    pinned: bool = False
+    """Show the caption always, and not only under the pointer."""
 
 
 class Picture(NamedTuple):

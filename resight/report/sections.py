@@ -26,6 +26,11 @@ def score_bar(score: float | None) -> Bar:
     return Bar(percent(score), score or 0)
 
 
+def weakest_first(scores: Sequence[float | None]) -> list[int]:
+    """Indices, with the undefined scores last."""
+    return np.argsort(np.array(scores, float), kind="stable").tolist()
+
+
 def count_bars(counts: Iterable[int]) -> list[Bar]:
     counts = list(counts)
     most = max(counts, default=0) or 1

@@ -1,0 +1,160 @@
+"""Checking a detection data set."""
+
+from pathlib import Path
+
+import numpy as np
+
+import backbones
+from detection.config import TrainConfig
+from detection.data import Annotations, read_split
+from detection.data.annotations import concatenate
+from detection.data.augment import Augmenter
+from detection.data.coco import find_coco
+from detection.data.images import read_annotated
+from detection.data.layout import UNLISTED, Tree, role_of
+from detection.data.sources import open_sources, qualified
+from detection.data.voc import find_voc
+from detection.data.yolo import find_yolo, find_yolo_config
+from detection.defaults import default_backbone, resolve
+from resight.checking import DataCheck, copies_across_splits, decode_all, spread
+from resight.config import DeviceOptions
+from resight.devices import Runtime
+from resight.drawing import colour_of
+from resight.errors import Problem, UserError
+from resight.report.charts import histogram
+from resight.report.page import Section, counted
+from resight.report.pictures import Gallery, Mark, Picture, thumbnail
+
+SAMPLES = 12
+MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture
+COVERED_IOU = 0.5
+IGNORED_COLOUR = (190, 196, 208)
+
+
+def has_annotations(folder: Path) -> bool:
+    tree = Tree(folder.resolve())
+    return any(source.splits for find in (find_yolo_config, find_coco, find_voc, find_yolo) for source in find(tree))
+
+
+def check_data(data: Path, split: str | None = None) -> DataCheck:
+    """Decode every image of one split, or of all."""
+    splits, problems = ([read_split(data, split)], []) if split else _readable_splits(data)
+    problems += [problem for part in splits for problem in part.problems]
+    splits = [part for part in splits if len(part)]
+    if not splits:
+        raise UserError(f"{data}: has no usable image. {problems[0].file}: {problems[0].message}")
+    whole = concatenate(splits)
+    decoded, faults = decode_all(whole.files.tolist(), lambda index: read_annotated(whole, index))
+    listed = {part.name: part.files.tolist() for part in splits if not part.name.endswith(UNLISTED)}
+    problems += faults + copies_across_splits(listed, decoded, role_of)
+
+    def boxes_by_class(part: Annotations) -> list[int]:
+        return np.bincount(part.with_classes(whole.classes).labels, minlength=len(whole.classes)).tolist()
+
+    training = next((part for role in ("train", "trainval") for part in splits if role_of(part.name) == role), whole)
+    training = training.subset(np.array([file in decoded for file in training.files.tolist()]))
+    sections, figures = [_sizes(whole)], {}
+    if not training.ignored.all():
+        config, device = _default_config(training)
+        ious = anchor_ious(training, config)
+        figures["Covered by anchors"] = f"{np.mean(ious >= COVERED_IOU):.1%}"
+        sections += [_anchors(training, config, ious, device), _samples(training, config)]
+    elif whole.labelled:
+        problems.append(Problem(str(training.source), f"'{training.name}' has no usable box to learn from."))
+    return DataCheck(
+        data=data,
+        kind=f"{whole.format.upper()} detection",
+        images=len(whole),
+        unit="Boxes",
+        classes=dict(zip(whole.classes, boxes_by_class(whole), strict=True)),
+        splits={part.name: len(part) for part in splits},
+        classes_by_split={part.name: boxes_by_class(part) for part in splits},
+        problems=list(dict.fromkeys(problems)),
+        sections=sections,
+        figures=figures,
+    )
+
+
+def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:
+    """Each object's best IoU with an anchor centred on it, once its image is resized."""
+    sizes, roots = np.meshgrid(config.anchor_sizes, np.sqrt(config.anchor_ratios))
+    objects, best = _resized_shapes(split, config), np.zeros(np.count_nonzero(~split.ignored))
+    for anchor in np.column_stack([(sizes / roots).ravel(), (sizes * roots).ravel()]):
+        shared = np.minimum(objects, anchor).prod(1)
+        best = np.maximum(best, shared / (objects.prod(1) + anchor.prod() - shared))
+    return best
+
+
+def _readable_splits(data: Path) -> tuple[list[Annotations], list[Problem]]:
+    """A fault that stops a reader costs only its own split."""
+    sources, splits, problems = open_sources(data), [], []
+    for source in sources:
+        for read in source.splits.values():
+            try:
+                splits.append(qualified(read(True), sources))
+            except UserError as error:
+                file, _, cause = str(error).partition(": ")
+                problems.append(Problem(file, f"{cause} Until then, the rest of its split is not checked."))
+    return splits, problems
+
+
+def _default_config(training: Annotations) -> tuple[TrainConfig, str]:
+    """What training would choose on this machine, and the kind of device that it would use."""
+    on_cpu = Runtime.choose(DeviceOptions()).on_cpu
+    stages = backbones.create(default_backbone(on_cpu), num_classes=0, dense=True).specs
+    config = resolve(
+        TrainConfig(data=(training.source,), out=Path()), training, training, on_cpu, stages, pretrained=True
+    )
+    return config, "CPU" if on_cpu else "GPU"
+
+
+def _resized_shapes(split: Annotations, config: TrainConfig) -> np.ndarray:
+    """[objects, 2] width and height."""
+    scales = np.repeat([config.scale(height, width) for height, width in split.sizes.tolist()], np.diff(split.starts))
+    return ((split.boxes[:, 2:] - split.boxes[:, :2]) * scales[:, None])[~split.ignored]
+
+
+def _sizes(split: Annotations) -> Section:
+    shapes, counts = split.boxes[:, 2:] - split.boxes[:, :2], np.diff(split.starts)
+    charts = (
+        histogram("Box size (√area), pixels", np.sqrt(shapes.prod(1))),
+        histogram("Box height ÷ width", shapes[:, 1] / shapes[:, 0]),
+        histogram("Boxes in an image", counts[counts > 0], 2.0 ** np.arange(int(counts.max()).bit_length() + 1)),
+        histogram("Short side of an image, pixels", split.sizes.min(1)),
+    )
+    note = (
+        f"{counted(np.count_nonzero(counts == 0), 'image')} without a box. "
+        f"{counted(np.count_nonzero(split.ignored), 'crowd or difficult region')}, which training and scoring ignore."
+    )
+    return Section("Sizes", note, charts)
+
+
+def _anchors(split: Annotations, config: TrainConfig, ious: np.ndarray, device: str) -> Section:
+    resizing = f"tiles of {config.tile} pixels are resized" if config.tile else "images are resized on their short side"
+    sizes, ratios = (", ".join(f"{n:g}" for n in values) for values in (config.anchor_sizes, config.anchor_ratios))
+    note = (
+        f"By default on a {device}, {resizing} to {config.size}, and anchors have the sizes {sizes} and the ratios "
+        f"{ratios}. An object of '{split.name}' is covered if an anchor centred on it reaches IoU {COVERED_IOU}."
+    )
+    charts = (
+        histogram("Best IoU with an anchor", ious, np.linspace(0, 1, 11)),
+        histogram("Box size (√area) after resizing, pixels", np.sqrt(_resized_shapes(split, config).prod(1))),
+    )
+    return Section("Anchors", note, charts)
+
+
+def _samples(split: Annotations, config: TrainConfig) -> Section:
+    augment, rng, pictures = Augmenter(config), np.random.default_rng(0), []
+    for index in spread(len(split), SAMPLES):
+        rows = split.rows(index)
+        image, boxes, kept, cut = augment(read_annotated(split, index), split.boxes[rows], augment.draw_zoom(rng), rng)
+        objects = zip(boxes.tolist(), split.labels[rows][kept], split.ignored[rows][kept] | cut, strict=True)
+        marks = [
+            Mark(box, split.classes[label], IGNORED_COLOUR if ignored else colour_of(label), ignored, n < MAX_CAPTIONS)
+            for n, (box, label, ignored) in enumerate(objects)
+        ]
+        height, width = image.shape[:2]
+        name, detail = Path(split.files[index]).name, f"{width}×{height} · {counted(len(marks), 'box', 'boxes')}"
+        pictures.append(Picture(thumbnail(image, 560), (height, width), name, detail, marks[:MAX_MARKS]))
+    note = f"Images of '{split.name}' as training sees them by default. Dashed grey regions are ignored."
+    return Section("Augmented samples", note, [Gallery(pictures, 280)])

@@ -1,0 +1,133 @@
+"""What checking a data set means for any task: decoding every image, finding copies across splits, and the result."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from resight.console import print_table, progress
+from resight.errors import Problem, UserError
+from resight.report.page import Section, Table, counted, write_page
+from resight.report.sections import count_bars, problem_section
+
+MAX_THREADS = 8
+IMAGES_PER_TASK = 32
+MAX_PRINTED_CLASSES = 30
+
+
+class Decoded(NamedTuple):
+    size: tuple[int, int]
+    """Height and width, upright."""
+    digest: bytes
+    """Of the pixels, so that a copy is found under any name, metadata or lossless format."""
+
+
+@dataclass(frozen=True)
+class DataCheck:
+    data: Path
+    kind: str
+    """Such as "VOC detection"."""
+    images: int
+    """One that is listed in several splits counts once, here and in `classes`."""
+    unit: str
+    """What `classes` counts: "Boxes" or "Images"."""
+    classes: dict[str, int]
+    splits: dict[str, int]
+    """Images in each."""
+    classes_by_split: dict[str, list[int]]
+    problems: list[Problem]
+    sections: Sequence[Section]
+    """The task's own part of the page."""
+    figures: dict[str, str] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        problems = [problem._asdict() for problem in self.problems]
+        return {"images": self.images, "classes": self.classes, "splits": self.splits, "problems": problems}
+
+    def print(self) -> None:
+        rows, title = list(self.classes.items()), "Class"
+        if len(rows) > MAX_PRINTED_CLASSES:
+            rows, title = sorted(rows, key=lambda row: row[1])[:10], f"Rarest of {len(rows):,} classes"
+        print_table(["Split", "Images"], self.splits.items())
+        print_table([title, self.unit], rows)
+        # Not a table, which would fold the paths.
+        for file, message in self.problems:
+            print(f"{file}: {message.removeprefix(f'{file}: ')}".encode(errors="backslashreplace").decode())
+        for name, value in self.figures.items():
+            print(f"{name}: {value}")
+        print(f"{self.kind} data: {counted(self.images, 'image')}, {counted(len(self.problems), 'problem')}.")
+
+    def write_page(self, path: Path) -> None:
+        totals = {"Problems": len(self.problems), "Images": self.images, "Classes": len(self.classes)}
+        totals[self.unit] = sum(self.classes.values())
+        by_split = self.classes_by_split if len(self.splits) > 1 else {}
+        rows = list(zip(self.classes, count_bars(self.classes.values()), *by_split.values(), strict=True))
+        classes = Section("Classes", "", [Table(("Class", self.unit, *by_split), rows)])
+        splits = ", ".join(f"{name} ({count:,})" for name, count in self.splits.items())
+        write_page(
+            path,
+            "Data check",
+            f"{self.kind} data in {self.data}. Images by split: {splits}.",
+            {name: f"{count:,}" for name, count in totals.items()} | self.figures,
+            [problem_section(self.problems), classes, *self.sections],
+        )
+
+
+def decode_all(files: Sequence[str], read: Callable[[int], np.ndarray]) -> tuple[dict[str, Decoded], list[Problem]]:
+    """The images that `read(index)` decodes, by file, and a problem for each of the others."""
+
+    def decode(index: int) -> Decoded | Problem:
+        try:
+            image = np.ascontiguousarray(read(index))
+        except UserError as error:
+            return Problem(files[index], str(error).removeprefix(f"{files[index]}: "))
+        return Decoded((image.shape[0], image.shape[1]), hashlib.sha256(image.data).digest())
+
+    tasks = [range(len(files))[start : start + IMAGES_PER_TASK] for start in range(0, len(files), IMAGES_PER_TASK)]
+    outcomes: list[Decoded | Problem] = []
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool, progress("Decoding") as show:
+        for done in pool.map(lambda task: list(map(decode, task)), tasks):
+            outcomes += done
+            show(len(outcomes) / len(files), f"{len(outcomes):,} of {len(files):,} images")
+    decoded = {file: outcome for file, outcome in zip(files, outcomes, strict=True) if isinstance(outcome, Decoded)}
+    return decoded, [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+
+
+def copies_across_splits(
+    splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded], role: Callable[[str], str | None]
+) -> list[Problem]:
+    """Images that are in splits of different roles: "train", "val" and "test". "trainval" is both of the first two.
+
+    A split without a role counts as training data. The problem names the copy that is scored on.
+    """
+    ranks = {name: {"val": 1, "test": 2}.get(role(name) or "", 0) for name in splits}
+    places = defaultdict(list)
+    for name, files in splits.items():
+        for file in filter(decoded.__contains__, files):
+            places[decoded[file]].append((name, file))
+    apart = {
+        (earlier, later)
+        for earlier, later in permutations(splits, 2)
+        if ranks[earlier] < ranks[later] and (role(earlier), role(later)) != ("trainval", "val")
+    }
+    problems: dict[str, Problem] = {}
+    for copies in (copies for copies in places.values() if len(copies) > 1):
+        firsts = dict(reversed(copies))
+        for name, file in copies:
+            if other := next((other for other in splits if other in firsts and (other, name) in apart), None):
+                twin = "also listed" if firsts[other] == file else f"the same image as {firsts[other]}"
+                message = f"duplicate across splits: in '{name}', and {twin} in '{other}'. Keep it in one."
+                problems.setdefault(file, Problem(file, message))
+    return list(problems.values())
+
+
+def spread(total: int, count: int) -> list[int]:
+    """`count` of `total` indices, the same each time and in no order of the data's. They repeat if there are few."""
+    return np.resize(np.random.default_rng(0).permutation(total), count if total else 0).tolist()

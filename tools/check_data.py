@@ -1,0 +1,74 @@
+"""Find the faults of a data set."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+from resight import cli
+from resight.config import Options
+from resight.errors import UserError
+from resight.files import read_bytes, write_json
+
+log = logging.getLogger("resight")
+
+warnings.filterwarnings("ignore", 'Field name "json"')  # it hides only a deprecated method of pydantic
+
+
+class CheckConfig(Options):
+    """Checking"""
+
+    data: Path
+    """A detection or classification data set, as training takes it."""
+    split: str | None = None
+    """Check only this split."""
+    json: Path | None = None  # type: ignore[assignment]
+    """Write the counts and the problems to this file."""
+    out: Path | None = None
+    """The page to write. By default, one in a new temporary folder."""
+
+
+def check(config: CheckConfig) -> None:
+    """Decode every image, list every fault, and write a page with classes, sizes, anchors and augmented samples."""
+    data = config.data.expanduser()
+    _keep_annotations(config.json, data)
+    if config.out and config.out.suffix.lower() not in (".html", ".htm"):
+        raise UserError(f"--out {config.out}: the page needs a file name that ends in .html.")
+    if _has_boxes(data):
+        from detection.checking import check_data
+    else:
+        from classification.checking import check_data
+    result = check_data(data, config.split)
+    result.print()
+    if config.json:
+        write_json(config.json, result.as_json(), indent=2)
+    page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
+    result.write_page(page)
+    log.info("Wrote %s", page)
+
+
+def _keep_annotations(json: Path | None, data: Path) -> None:
+    """--json is easily taken for the place to name a COCO file."""
+    inside = json and json.is_file() and json.resolve().is_relative_to(data.resolve())
+    if json and inside and b'"problems"' not in read_bytes(json):
+        raise UserError(f"{json}: belongs to the data set, and --json would overwrite it. Name a new file.")
+
+
+def _has_boxes(data: Path) -> bool:
+    from classification.data.cifar import cifar
+    from classification.data.folders import kaggle_imagenet, tiny_imagenet
+    from detection.checking import has_annotations
+
+    # These come with boxes, but are classification data.
+    return not data.is_dir() or (
+        not (cifar(data) or kaggle_imagenet(data) or tiny_imagenet(data)) and has_annotations(data)
+    )
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(check, CheckConfig, argv)
+
+
+if __name__ == "__main__":
+    main()
