@@ -2,9 +2,10 @@
 
 from backbones.base import Backbone, Stage
 from backbones.counting import count
+from backbones.freezing import freeze_bn
 from backbones.registry import create, names, register
 from backbones.renaming import native_keys
-from backbones.units import ConvUnit
+from backbones.units import ConvUnit, fix_weights
 from backbones.weights import Transfer, identify, load_weights
 
 __all__ = [
@@ -14,6 +15,8 @@ __all__ = [
     "Transfer",
     "count",
     "create",
+    "fix_weights",
+    "freeze_bn",
     "identify",
     "load_weights",
     "names",

@@ -65,6 +65,10 @@ def _parser(config_type: type[Options], description: str | None, positional: str
         for name in inspect.get_annotations(owner):
             if field := pending.pop(name, None):
                 arguments = _arguments(field, show_default=not issubclass(config_type, LoopOptions))
+                if name == positional:
+                    del arguments["action"]
+                elif positional and arguments.get("nargs") and field.is_required():
+                    arguments |= {"nargs": None, "action": "append"}  # or it would swallow the positional arguments
                 group.add_argument(name if name == positional else flag(name), **arguments)
     return parser
 

@@ -1,10 +1,11 @@
 """Options that all tasks share. Flags, YAML keys, `--help` and validation derive from these fields."""
 
+import warnings
 from difflib import get_close_matches
 from os import PathLike
 from pathlib import Path
 from types import UnionType
-from typing import Annotated, Any, ClassVar, Literal, Self, Union, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -24,6 +25,7 @@ from resight.errors import UserError
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+Group = TypeVar("Group", bound="Options")
 BUDGETS = ("epochs", "steps", "minutes")
 
 
@@ -56,8 +58,16 @@ class Options(BaseModel):
         """The options that were set, rather than left to their defaults; of `names`, if there are any."""
         return {name: getattr(self, name) for name in names or type(self).model_fields if name in self.model_fields_set}
 
-    def given_for(self, group: type["Options"]) -> dict[str, Any]:
-        return self.given(*group.model_fields)
+    def given_beyond(self, group: type["Options"]) -> dict[str, Any]:
+        return {name: value for name, value in self.given().items() if name not in group.model_fields}
+
+    def only(self, group: type[Group]) -> Group:
+        """The options that `group` declares, as an instance of it."""
+        return group(**{name: getattr(self, name) for name in group.model_fields})
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with these values, checked like the original."""
+        return type(self)(**(self.given() | values))
 
     def completed(self, **choices: Any) -> Self:
         """A copy with `choices` in place of the defaults. Whatever was set stays."""
@@ -93,6 +103,23 @@ class DeviceOptions(Options):
     """cpu, cuda, cuda:N or mps; auto takes a CUDA GPU if there is one."""
     precision: Precision = "auto"
     """auto is bf16 where the hardware has it natively, fp16 on older GPUs, and otherwise fp32."""
+
+
+with warnings.catch_warnings(action="ignore"):  # the field hides only a deprecated method of pydantic
+
+    class JsonOptions(Options):
+        """For scripts"""
+
+        json: Path | None = None  # type: ignore[assignment]
+        """Write the results to this file."""
+
+        def check_json(self, own_key: str) -> None:
+            """--json is easily taken for the place to name a COCO file. Replace only a file with our own key."""
+            if self.json and self.json.is_file() and (content := self.json.read_bytes()).strip():
+                if f'"{own_key}"'.encode() not in content:
+                    raise UserError(
+                        f"{self.json}: holds something else, and --json would overwrite it. Name a new file."
+                    )
 
 
 class OptimizerOptions(Options):
@@ -151,6 +178,8 @@ class RunOptions(Options):
     """Train for this many updates."""
     minutes: PositiveFloat | None = None
     """Train for this long, with the schedule fitted to it. Start-up and the final evaluation come on top."""
+    recompute_bn: NonNegativeInt = 0
+    """Set the BN statistics to plain averages over this many batches: before freezing, or else after training."""
     seed: NonNegativeInt = 0
     """Seed of initial weights, order and augmentation."""
     resume: bool = False

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,12 @@ def read_yaml(path: Path) -> Any:
         if seen > MAX_YAML_VALUES:
             raise UserError(f"{path}: expands to over {MAX_YAML_VALUES:,} values. Remove its nested aliases.")
     return document
+
+
+def unused_path(path: Path) -> Path:
+    """`path`, or if that exists, the first of name-2, name-3... that doesn't."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(candidate for candidate in chain([path], numbered) if not candidate.exists())
 
 
 @contextmanager

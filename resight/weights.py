@@ -1,8 +1,10 @@
 """Reading whatever `--weights` or `--model` names. Nothing read here can run code."""
 
 import json
+import os
 import pickle
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,8 @@ import torch
 from resight.errors import UserError
 from resight.files import read_text
 from resight.model_files import Weights, read_model, require_finite
+
+Source = str | os.PathLike[str] | Weights
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -23,6 +27,14 @@ def starting_weights(source: str, backbone: str | None) -> Weights | None:
     if source == "auto":
         source = IMAGENET_WEIGHTS.get(backbone or "", "none")
     return None if source.lower() == "none" else read_weights(source)
+
+
+def read_models(source: Source | Sequence[Source]) -> list[Weights]:
+    """One model's weights, or those of each member of an ensemble."""
+    sources = [source] if isinstance(source, str | os.PathLike | Weights) else source
+    if not sources:
+        raise UserError("No model was given. Give a model file, a run folder or the name of published weights.")
+    return [one if isinstance(one, Weights) else read_weights(os.fspath(one)) for one in sources]
 
 
 def read_weights(source: str | Path) -> Weights:

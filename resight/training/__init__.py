@@ -2,6 +2,7 @@
 
 from resight.training.loop import Trained, fit
 from resight.training.start import log_choices, start
+from resight.training.statistics import recompute_bn
 from resight.training.task import Batch, Task
 
-__all__ = ["Batch", "Task", "Trained", "fit", "log_choices", "start"]
+__all__ = ["Batch", "Task", "Trained", "fit", "log_choices", "recompute_bn", "start"]

@@ -14,7 +14,8 @@ from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
 from resight import distributed
-from resight.training.task import Batch
+from resight.config import LoopOptions
+from resight.training.task import Batch, Task
 
 MAX_DEFAULT_WORKERS = 12
 
@@ -26,6 +27,11 @@ class BatchPlan:
     requested_size: int
     passes: int
     seed: int
+
+    @classmethod
+    def of(cls, task: Task[Any, Any], config: LoopOptions) -> "BatchPlan":
+        groups = np.zeros(len(task.files), np.int8) if task.groups is None else task.groups
+        return cls(groups, config.batch_size, config.accumulate, config.seed)
 
     @property
     def batch_size(self) -> int:
@@ -54,30 +60,33 @@ class BatchPlan:
                     yield epoch, indices
 
 
-def default_workers(device: torch.device) -> int:
+def _default_workers(device: torch.device) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     share = cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     return 0 if device.type == "cpu" else min(MAX_DEFAULT_WORKERS, max(share - 1, 1))
 
 
 def load_batches(
-    load: Callable[[int, np.ndarray], Batch],
-    draws: Iterator[tuple[int, np.ndarray]],
-    workers: int,
-    device: torch.device,
+    task: Task[Any, Any], config: LoopOptions, device: torch.device, first_step: int = 0
 ) -> Generator[Batch, None, None]:
+    """This process's passes on the device, without end."""
+    workers = 0 if task.in_memory else _default_workers(device) if config.workers is None else config.workers
     loader = DataLoader(
-        _Loaded(load),
+        _Loaded(task.load),
         batch_size=None,
-        sampler=draws,
+        sampler=BatchPlan.of(task, config).draws(first_step),
         num_workers=workers,
         collate_fn=_unchanged,
         pin_memory=workers > 0 and device.type == "cuda",
         worker_init_fn=_leave_signals_to_the_trainer,
     )
     for batch in loader:
-        inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
-        yield Batch(inputs, batch.problems)
+        yield moved(batch, device)
+
+
+def moved(batch: Batch, device: torch.device) -> Batch:
+    inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
+    return Batch(inputs, batch.problems)
 
 
 @dataclass

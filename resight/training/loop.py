@@ -19,10 +19,11 @@ from resight.config import LoopOptions
 from resight.console import percent, progress
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import Problem, UserError
-from resight.training.batches import BatchPlan, default_workers, load_batches
+from resight.training.batches import BatchPlan, load_batches
 from resight.training.optimizers import peak_lr
 from resight.training.run_folder import RunFolder
 from resight.training.schedules import RunState, lr_factor
+from resight.training.statistics import recompute_bn
 from resight.training.task import Batch, Evaluation, Model, Task
 from resight.training.updates import Updater
 
@@ -52,8 +53,7 @@ def fit(task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) ->
 class _Run(Generic[Model, Evaluation]):
     def __init__(self, task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> None:
         self.task, self.config, self.runtime = task, config, runtime
-        groups = np.zeros(len(task.files), np.int8) if task.groups is None else task.groups
-        self.plan = BatchPlan(groups, config.batch_size, config.accumulate, config.seed)
+        self.plan = BatchPlan.of(task, config)
         self.total_steps = config.steps or (config.epochs or 1) * self.plan.steps_per_epoch
         self.updater = Updater(task.model, config, runtime, task.lr_scales)
         self.folder = RunFolder(config)
@@ -76,9 +76,8 @@ class _Run(Generic[Model, Evaluation]):
         return self.share >= 1 or self.state.validations_since_best == self.config.early_stop
 
     def train(self) -> Trained[Evaluation]:
-        task, config, state, device = self.task, self.config, self.state, self.runtime.device
-        workers = 0 if task.in_memory else default_workers(device) if config.workers is None else config.workers
-        batches = load_batches(task.load, self.plan.draws(state.step), workers, device)
+        task, config, state = self.task, self.config, self.state
+        batches = load_batches(task, config, self.runtime.device, state.step)
         started = time.monotonic() - state.seconds
         task.model.train()
         with _caught_signals() as signals, closing(batches), progress("Training", self.share) as show:
@@ -99,6 +98,7 @@ class _Run(Generic[Model, Evaluation]):
                 if state.seconds - self.saved_at >= 60 * config.save_minutes:
                     self._save_state()
             self._save_state()
+        recompute_bn(self.updater.evaluated, task, config, self.runtime)
         self._save_model("model", None)  # first without its scores, so that a failing evaluation loses nothing
         evaluation = self._validate(final=True)
         self._save_model("model", evaluation)

@@ -1,0 +1,24 @@
+"""Turning BN layers into fixed affine maps."""
+
+from torch import Tensor, nn
+from torchvision.ops import FrozenBatchNorm2d
+
+
+class FrozenNorm(FrozenBatchNorm2d):
+    """torchvision's frozen BN, which keeps its input's precision instead of promoting it to float32."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        scale = self.weight * (self.running_var + self.eps).rsqrt()
+        shift = self.bias - self.running_mean * scale
+        return shift.to(x.dtype)[:, None, None].addcmul(x, scale.to(x.dtype)[:, None, None])
+
+
+def freeze_bn(net: nn.Module) -> None:
+    """Replace every BN layer, in place, with one whose statistics, scale and shift no longer learn."""
+    for name, child in net.named_children():
+        if isinstance(child, nn.BatchNorm2d):
+            frozen = FrozenNorm(child.num_features, child.eps).to(child.weight.device)
+            frozen.load_state_dict(child.state_dict())
+            setattr(net, name, frozen)
+        else:
+            freeze_bn(child)

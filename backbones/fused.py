@@ -1,0 +1,72 @@
+"""Convolution, bias, sum and ReLU in one pass over memory, through the oneDNN operators inside torch."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def can_fuse(x: Tensor) -> bool:
+    return (
+        x.is_cpu
+        and _supported(x.dtype)
+        and x.numel() > 0
+        and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
+    )
+
+
+def packed(weight: Tensor, conv: nn.Conv2d, input_shape: torch.Size) -> Tensor:
+    """The weight in the layout that oneDNN wants for this input, which it otherwise makes on every call."""
+    return torch.ops.mkldnn._reorder_convolution_weight(weight, *_geometry(conv), list(input_shape))
+
+
+def fused_conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool) -> Tensor:
+    """ReLU(conv(x) + residual), channels-last, with the stride, padding, dilation and groups of `conv`."""
+    x = x.contiguous(memory_format=torch.channels_last)
+    if residual is not None:
+        residual = residual.to(x.dtype).contiguous(memory_format=torch.channels_last)
+    if torch.is_grad_enabled():
+        return _FusedConv.apply(x, weight, bias, residual, conv, relu)
+    return _convolve(x, weight, bias, residual, conv, relu)
+
+
+class _FusedConv(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool
+    ) -> Tensor:
+        out = _convolve(x, weight, bias, residual, conv, relu)
+        ctx.conv = conv
+        ctx.save_for_backward(x, weight, out if relu else None)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight, activated = ctx.saved_tensors
+        if activated is not None:
+            grad = torch.ops.aten.threshold_backward(grad, activated, 0)
+        padding, stride, dilation, groups = _geometry(ctx.conv)
+        grads = torch.ops.aten.convolution_backward(
+            grad, x, weight, [len(weight)], stride, padding, dilation, False, [0, 0], groups, ctx.needs_input_grad[:3]
+        )
+        return *grads, grad if ctx.needs_input_grad[3] else None, None, None
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool) -> Tensor:
+    operator = torch.ops.mkldnn._convolution_pointwise
+    if residual is None:
+        return operator.default(x, weight, bias, *_geometry(conv), "relu" if relu else "none", [], "")
+    return operator.binary(x, residual, weight, bias, *_geometry(conv), "add", 1.0, "relu" if relu else None, [], "")
+
+
+def _geometry(conv: nn.Conv2d) -> tuple[Any, ...]:
+    return conv.padding, conv.stride, conv.dilation, conv.groups
+
+
+@cache
+def _supported(dtype: torch.dtype) -> bool:
+    on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return on_x86 and (
+        dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )

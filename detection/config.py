@@ -1,0 +1,169 @@
+"""The options of detection. Unless noted, a field's own default is the paper's; `defaults.py` fits them to a run."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+
+Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+
+
+class NetworkOptions(Options):
+    """The network"""
+
+    arch: Literal["c4", "fpn"] = "c4"
+    """c4 runs the backbone's last stage on each region, as in the paper; fpn pools from a feature pyramid."""
+    context: bool = False
+    """Join the whole image's vector to every region's."""
+    anchor_sizes: Sizes = (128, 256, 512)
+    """In resized pixels. An FPN deals them out to its levels, the same number to each."""
+    anchor_ratios: Sizes = (0.5, 1, 2)
+    """Heights over widths."""
+    rpn_width: PositiveInt | None = None
+    """Channels of the RPN's convolution; by default those of its input."""
+    pooling: Literal["align", "max"] = "align"
+    """RoIAlign, or for c4 the paper's RoI max pooling."""
+    pool_size: PositiveInt | None = None
+    """Side of a pooled region; by default 7 at the stride of the head's output, so 14 for c4."""
+    pool_samples: PositiveInt = 2
+    """RoIAlign's samples along each side of a bin."""
+    pyramid: tuple[PositiveInt, PositiveInt] = (4, 64)
+    """fpn: the finest and the coarsest stride."""
+    fpn_width: PositiveInt = 256
+    """fpn: channels of each level."""
+    head_width: PositiveInt = 1024
+    """fpn: width of the head's fully connected layers."""
+
+    @model_validator(mode="after")
+    def _max_pooling_needs_c4(self) -> Self:
+        if self.pooling == "max" and self.arch != "c4":
+            raise ValueError("--pooling max needs --arch c4.")
+        return self
+
+
+class Architecture(NetworkOptions):
+    """All that is needed to rebuild a network. A model file holds one."""
+
+    backbone: str
+    backbone_options: dict[str, Any] = Field(default_factory=dict)
+    classes: tuple[str, ...]
+    class_ids: tuple[int | str, ...]
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+    frozen_bn: bool = True
+    bn_eps: float | None = None
+    """In place of the backbone's own."""
+    box_weights: tuple[float, float, float, float] = (10, 10, 5, 5)
+    torchvision_v2: bool = False
+    """BN in the pyramid, two convolutions in the RPN, and four in the head before one linear layer."""
+    torchvision_geometry: bool = False
+    """Unaligned pooling, floor-divided anchor strides and resizing in float32, as torchvision's models were trained."""
+
+
+class OutputOptions(Options):
+    """From image to detections; a model file stores its own defaults for these"""
+
+    size: PositiveInt = 600
+    """Short side that images are resized to."""
+    max_size: PositiveInt = 1000
+    """Limit on their long side."""
+    tile: PositiveInt | None = None
+    """Work on square tiles of this many pixels, each resized to --size: random ones in training, a grid in testing."""
+    tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.2
+    """Share of a tile that the next one repeats."""
+    candidates: PositiveInt = 6000
+    """Best anchors of each level that enter the proposals' NMS."""
+    proposals: PositiveInt = 300
+    """Proposals for each image."""
+    min_score: Fraction = 0.05
+    """Lowest score that takes part in NMS, voting and scoring."""
+    nms: Fraction = 0.5
+    """IoU above which the weaker of two detections of a class goes. The paper's is 0.3."""
+    max_detections: PositiveInt = 100
+    """Detections for each image, and the scorer's limit. Raised when the data need it."""
+
+    def scale(self, height: int, width: int) -> float:
+        """The factor by which an image, or a tile, is resized."""
+        if self.tile:
+            return self.size / self.tile
+        return min(self.size / min(height, width), self.max_size / max(height, width))
+
+
+class AdditionOptions(Options):
+    """The paper's additions at test time"""
+
+    refine: bool = False
+    """Pool again from each regressed box, then vote."""
+    refine_above: Fraction = 0.05
+    """Refine only the regions that score at least this for some class; 0 refines all."""
+    multi_scale: bool = False
+    """Merge each region's features at two adjacent scales by maxout."""
+    scales: Sizes | None = None
+    """Multiples of --size for --multi-scale; by default the paper's 1/3 to 5/3 for c4, and 1 and 4/3 for fpn."""
+    flip: bool = False
+    """Average with the mirrored image."""
+
+
+class DetectorOptions(OutputOptions, AdditionOptions, DeviceOptions):
+    """Reporting detections"""
+
+    threshold: Fraction | None = None
+    """Lowest score to report; by default the one that gave the model its best F1. Scoring ignores it."""
+
+
+class ScoringOptions(Options):
+    """Scoring detections"""
+
+    metric: Literal["coco", "voc07", "voc12"] = "coco"
+    """coco is AP over IoU 0.5 to 0.95; voc07 and voc12 are the devkit's mAP at IoU 0.5."""
+    scorer: Literal["hotcoco", "pycocotools"] = "hotcoco"
+    """Who computes the COCO metric. They agree; pycocotools is the slower reference."""
+
+
+class SamplingOptions(Options):
+    """What the losses see"""
+
+    train_candidates: PositiveInt = 12000
+    """--candidates in training."""
+    train_proposals: PositiveInt = 2000
+    """--proposals in training."""
+    anchors: PositiveInt = 256
+    """Anchors sampled from each image, at most half of them positive."""
+    regions: PositiveInt = 128
+    """Regions sampled from each image."""
+    foreground: Fraction = 0.25
+    """Largest share of those regions that are objects."""
+
+
+class AugmentationOptions(Options):
+    """Augmentation"""
+
+    scale_jitter: tuple[PositiveFloat, PositiveFloat] = (1, 1)
+    """Range of a random factor on --size."""
+    mirror: bool = True
+    """Flip half of the images left to right."""
+    upend: bool = False
+    """Flip half of the images top to bottom, for aerial and microscope images."""
+    colour_jitter: Fraction = 0
+    """Largest random change of brightness and contrast."""
+
+
+class TrainConfig(NetworkOptions, OutputOptions, SamplingOptions, AugmentationOptions, ScoringOptions, LoopOptions):
+    """Data and defaults"""
+
+    task = "detection"
+
+    data: Annotated[tuple[Path, ...], Field(min_length=1)]
+    """One or more data sets: a root folder or an annotation file, in COCO, VOC or YOLO format."""
+    train_split: tuple[str, ...] = ()
+    """One or more splits to train on."""
+    val_split: str | None = None
+    """The split to validate on. A data set without one has a part of its training images held out."""
+    defaults: Literal["fitted", "paper"] = "fitted"
+    """Fit the options that are left open to the data and device, or use the paper's values."""
+    frozen_stages: NonNegativeInt = 2
+    """Parts of a pretrained backbone that don't learn: 1 is the stem, 2 adds conv2."""
+    backbone_lr: PositiveFloat = 1
+    """Factor on the learning rate of the shared, pretrained layers."""

@@ -1,0 +1,126 @@
+"""What training chooses where the user has not."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from backbones import Stage
+from detection.config import TrainConfig
+from detection.data import Annotations
+from detection.metrics import detection_limit
+from detection.running import counts_for
+
+PAPER: dict[str, Any] = {
+    "batch_size": 2,
+    "lr": 1e-3,
+    "weight_decay": 5e-4,
+    "schedule": "step",
+    "milestones": (0.75,),
+    "warmup": 0.0,
+    "nms": 0.3,
+}
+FITTED: dict[str, Any] = {
+    "arch": "fpn",
+    "optimizer": "adamw",
+    "weight_decay": 0.05,
+    "clip_norm": 10.0,
+    "scale_jitter": (0.8, 1.1),
+    "min_score": 0.01,
+}
+# On a CPU, the size of the heads decides how much is learnt in a sitting.
+ON_CPU: dict[str, Any] = {
+    "size": 320,
+    "batch_size": 2,
+    "regions": 96,
+    "train_candidates": 600,
+    "train_proposals": 300,
+    "candidates": 600,
+    "pool_samples": 1,
+}
+HEADS_ON_CPU: dict[str, dict[str, Any]] = {
+    "fpn": {"fpn_width": 128, "head_width": 512},
+    "c4": {"rpn_width": 256, "pool_size": 6, "pool_samples": 2, "regions": 48, "proposals": 150, "candidates": 2000},
+}
+ON_GPU: dict[str, Any] = {"size": 640, "batch_size": 8}
+HEADS_ON_GPU: dict[str, dict[str, Any]] = {
+    "fpn": {"regions": 512, "train_candidates": 2000, "train_proposals": 1000, "candidates": 1000, "proposals": 1000},
+    "c4": {},
+}
+RATES = {"adamw": 5e-4, "adam": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
+"""For a batch of two."""
+
+SMALLEST_SIDE = 12
+"""In resized pixels: objects much smaller than this fall between the cells of the finest map."""
+MIN_UPDATES, EPOCHS = 1000, 12
+
+
+def default_backbone(on_cpu: bool) -> str:
+    return "resnet18" if on_cpu else "resnet50"
+
+
+def resolve(
+    config: TrainConfig, train: Annotations, val: Annotations, on_cpu: bool, stages: tuple[Stage, ...], pretrained: bool
+) -> TrainConfig:
+    """Fill in the open options, for a backbone with these stages."""
+    limit = max(detection_limit(train), detection_limit(val))
+    if config.defaults == "paper":
+        config = _with_rate(config.completed(**{k: v for k, v in PAPER.items() if k != "lr"}), PAPER["lr"])
+        if config.arch == "fpn":
+            config = config.completed(anchor_sizes=[8 * stride for stride in _strides(config, stages)])
+    else:
+        config = config.completed(**FITTED)
+        device, heads = (ON_CPU, HEADS_ON_CPU) if on_cpu else (ON_GPU, HEADS_ON_GPU)
+        choices = device | heads[config.arch] | {"backbone_lr": 0.2 if pretrained else 1}
+        config = _fit_geometry(config, train, choices["size"], stages)
+        if not config.tile:
+            choices |= _room_for(limit, config.completed(**choices))
+        config = _with_rate(config.completed(**choices), RATES[config.optimizer])
+    if not config.has_budget:
+        config = config.completed(epochs=max(EPOCHS, math.ceil(MIN_UPDATES * config.batch_size / len(train))))
+    return config.completed(max_detections=limit, frozen_stages=2 if pretrained else 0)
+
+
+def object_sides(split: Annotations, config: TrainConfig) -> np.ndarray:
+    """[M] the square root of each object's area, in resized pixels."""
+    scales = np.repeat([config.scale(height, width) for height, width in split.sizes.tolist()], np.diff(split.starts))
+    return (np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1)) * scales)[~split.ignored]
+
+
+def _with_rate(config: TrainConfig, rate: float) -> TrainConfig:
+    return config if config.given("lr") else config.completed(lr=rate, lr_batch_size=2)
+
+
+def _fit_geometry(config: TrainConfig, train: Annotations, size: int, stages: tuple[Stage, ...]) -> TrainConfig:
+    """Size, tiles, pyramid and anchors, from the sizes of the objects."""
+    config = config.completed(size=size)
+    config = config.completed(max_size=config.size * 5 // 3)
+    typical = np.median(object_sides(train, config))
+    if typical < SMALLEST_SIDE and not config.given("tile"):
+        in_pixels = np.median(object_sides(train, config.completed(tile=config.size)))
+        tile = max(round(config.size * in_pixels / (2 * SMALLEST_SIDE) / 32) * 32, config.size)
+        if tile < np.median(train.sizes.max(1)) / 1.5:
+            config = config.completed(tile=tile)
+    small, large = np.percentile(object_sides(train, config), [5, 98])
+    if config.arch == "c4":
+        count = int(np.clip(np.log2(large / small) * 1.5 + 1, 3, 6))
+        return config.completed(anchor_sizes=np.geomspace(max(small, 4), max(large, 8), count).round().tolist())
+    finest = 4 if np.percentile(object_sides(train, config), 25) < 20 or config.size > 512 else 8
+    coarsest = max(2 ** math.ceil(math.log2(max(large, 1) / 5)), stages[-1].stride)
+    config = config.completed(pyramid=(finest, coarsest))
+    return config.completed(anchor_sizes=[k * stride for stride in _strides(config, stages) for k in (3, 4.5)])
+
+
+def _strides(config: TrainConfig, stages: tuple[Stage, ...]) -> list[int]:
+    finest, coarsest = config.pyramid
+    strides = [stage.stride for stage in stages if stage.stride >= finest] or [finest]
+    while strides[-1] < coarsest:
+        strides.append(2 * strides[-1])
+    return strides
+
+
+def _room_for(detections: int, config: TrainConfig) -> dict[str, int]:
+    """More proposals, where images hold more objects than COCO's."""
+    counts = counts_for(detections) if detections > 100 else {}
+    counts |= {f"train_{name}": count for name, count in counts.items()}
+    return {name: count for name, count in counts.items() if count > getattr(config, name)}

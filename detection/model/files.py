@@ -1,0 +1,64 @@
+"""Saving and opening detectors."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+import backbones
+from detection.config import Architecture, OutputOptions
+from detection.model.network import FasterRCNN
+from detection.model.torchvision_import import convert, is_torchvision_detector
+from resight.errors import UserError
+from resight.model_files import Weights, write_model
+
+
+class SavedDetector(NamedTuple):
+    architecture: Architecture
+    output: OutputOptions
+    threshold: float | None
+    """The score that gave the best F1 in validation."""
+    val_split: str | None
+    """The split that it was validated on."""
+    tensors: Mapping[str, Tensor]
+    source: str
+
+    @classmethod
+    def of(cls, weights: Weights) -> "SavedDetector":
+        if not is_detector(weights):
+            raise UserError(f"{weights.source}: not a detector. Train one from it with train_det --weights.")
+        tensors, description, source = convert(weights) if is_torchvision_detector(weights) else weights
+        try:
+            architecture, output = Architecture(**description["architecture"]), OutputOptions(**description["output"])
+        except (KeyError, TypeError, UserError) as error:
+            raise UserError(f"{source}: its description is damaged ({error}). Copy the file again.") from None
+        return cls(architecture, output, description.get("threshold"), description.get("val_split"), tensors, source)
+
+    def build(self) -> FasterRCNN:
+        network = FasterRCNN(self.architecture)
+        load_all(network, self.tensors, self.source)
+        if self.architecture.frozen_bn:
+            backbones.freeze_bn(network)
+        return network
+
+
+def is_detector(weights: Weights) -> bool:
+    return weights.description.get("task") == "detection" or is_torchvision_detector(weights)
+
+
+def save_detector(
+    path: Path, network: FasterRCNN, output: OutputOptions, threshold: float | None = None, val_split: str | None = None
+) -> None:
+    description = {"architecture": network.architecture.model_dump(), "output": output.only(OutputOptions).model_dump()}
+    write_model(
+        path, network.state_dict(), {"task": "detection", **description, "threshold": threshold, "val_split": val_split}
+    )
+
+
+def load_all(network: FasterRCNN, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:
+    """Fill every tensor of the network and use every one given, or fail."""
+    try:
+        return backbones.load_weights(network, tensors)
+    except UserError as error:
+        raise UserError(f"{source}: {error}") from None

@@ -1,0 +1,57 @@
+"""Matching boxes to objects and sampling them: a whole batch at once, in fixed shapes and bounded memory."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from detection.model.structures import IGNORED, PADDING, Targets
+
+MAX_PAIRS_ON_CPU, MAX_PAIRS = 2**20, 2**26
+INSIDE_IGNORED = 0.5
+"""A box with this share of its area in a crowd or difficult region is not background."""
+
+
+class Matches(NamedTuple):
+    """Each [B, N]. A box that is neither positive nor negative takes no part in the loss."""
+
+    objects: Tensor
+    positive: Tensor
+    negative: Tensor
+
+
+def match(boxes: Tensor, targets: Targets, low: float, high: float, best_is_positive: bool = False) -> Matches:
+    """torchvision's `Matcher` for boxes [B or 1, N, 4], except that an object's best box must overlap it."""
+    shape = len(targets.boxes), boxes.shape[1]
+    best_iou, objects = boxes.new_zeros(shape), boxes.new_zeros(shape, dtype=torch.long)
+    is_best, ignored = (boxes.new_zeros(shape, dtype=torch.bool) for _ in range(2))
+    x1, y1, x2, y2 = boxes.transpose(1, 2).contiguous().split(1, 1)
+    areas = (x2 - x1) * (y2 - y1)
+    any_ignored = bool((targets.labels == IGNORED).any())
+    chunk = max(1, (MAX_PAIRS_ON_CPU if boxes.is_cpu else MAX_PAIRS) // best_iou.numel())
+    for first in range(0, targets.boxes.shape[1], chunk):
+        left, top, right, bottom = targets.boxes[:, first : first + chunk].split(1, 2)
+        labels = targets.labels[:, first : first + chunk, None]
+        shared = torch.minimum(x2, right).sub_(torch.maximum(x1, left)).clamp_(min=0)  # [B, chunk, N]
+        shared *= torch.minimum(y2, bottom).sub_(torch.maximum(y1, top)).clamp_(min=0)
+        iou = shared / ((right - left) * (bottom - top) + areas).sub_(shared).clamp_(min=1e-9)
+        if any_ignored:
+            ignored |= (((shared > INSIDE_IGNORED * areas) | (iou >= low)) & (labels == IGNORED)).any(1)
+            iou *= labels > PADDING
+        if best_is_positive:
+            is_best |= (iou == iou.amax(2, keepdim=True).clamp(min=1e-9)).any(1)
+        chunk_iou, chunk_objects = iou.max(1)
+        objects = torch.where(chunk_iou > best_iou, chunk_objects + first, objects)
+        best_iou = torch.maximum(best_iou, chunk_iou)
+    positive = (best_iou >= high) | is_best
+    return Matches(objects, positive, (best_iou < low) & ~(positive | ignored))
+
+
+def sample(matches: Matches, count: int, positive_share: float) -> tuple[Tensor, Matches]:
+    """Random indices [B, S] with at most that share of positives, and their matches. Spare places are neither kind."""
+    luck = torch.rand(matches.positive.shape, device=matches.positive.device) + 1
+    count, most_positive = min(count, luck.shape[1]), min(int(count * positive_share), luck.shape[1])
+    positive_luck, positives = (luck * matches.positive).topk(most_positive)
+    priority = (luck * matches.negative).scatter_add_(1, positives, 3.0 * (positive_luck > 0))
+    priority, chosen = priority.topk(count)
+    return chosen, Matches(matches.objects.gather(1, chosen), priority >= 3, (priority > 0) & (priority < 3))

@@ -1,0 +1,116 @@
+"""The region proposal network."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.models.detection._utils import BoxCoder
+from torchvision.ops import batched_nms
+
+from backbones import ConvUnit, Stage
+from detection.config import Architecture
+from detection.model.anchors import Anchors
+from detection.model.losses import box_loss
+from detection.model.matching import match, sample
+from detection.model.pooling import gather
+from detection.model.structures import Features, Table, Targets, clipped, rows
+
+NEGATIVE_IOU, POSITIVE_IOU, NMS_IOU = 0.3, 0.7, 0.7
+MIN_SIDE = 1e-3
+
+
+class ProposalNetwork(nn.Module):
+    def __init__(self, levels: list[Stage], architecture: Architecture) -> None:
+        super().__init__()
+        self.anchors = Anchors(levels, architecture)
+        self.coder = BoxCoder((1.0, 1.0, 1.0, 1.0))
+        width = architecture.rpn_width or levels[0].channels
+        inputs = [levels[0].channels, width] if architecture.torchvision_v2 else [levels[0].channels]
+        self.convs = nn.Sequential(*(ConvUnit(channels, width, 3, bn=False) for channels in inputs))
+        self.outputs = ConvUnit(width, 5 * self.anchors.per_cell, bn=False, relu=False)
+        """For each anchor shape in turn, a logit and four deltas."""
+        for name, parameter in self.named_parameters():
+            nn.init.normal_(parameter, std=0.01 if name.endswith("weight") else 0)
+
+    @torch.no_grad()
+    def forward(self, features: Features, candidates: int, proposals: int) -> tuple[Tensor, Tensor]:
+        """The best boxes [B, proposals, 4] in original pixels, and a mask [B, proposals] of the places in use."""
+        _, boxes, levels = self.candidates(features, candidates)
+        usable = (boxes[..., 2:] - boxes[..., :2]).amin(2) >= MIN_SIDE
+        kept = _survivors(boxes, usable, levels, len(features.maps), proposals)
+        places = kept.argsort(dim=1, descending=True, stable=True)[:, :proposals]
+        return rows(boxes, places) / features.scale[:, None], kept.gather(1, places)
+
+    def candidates(self, features: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Each level's best anchors, best first: logits [B, n], decoded boxes [B, n, 4] and levels [B, n]."""
+        outputs, anchors, levels, first = [], [], [], 0
+        all_anchors = self.anchors(features)
+        for level, feature_map in enumerate(features.maps):
+            dense = self.outputs(self.convs(feature_map)).permute(0, 2, 3, 1).reshape(len(feature_map), -1, 5)
+            best = dense[..., 0].float().topk(min(count, dense.shape[1]), sorted=False).indices
+            outputs.append(rows(dense, best).float())
+            anchors.append(all_anchors[best + first])
+            levels.append(torch.full_like(best, level))
+            first += dense.shape[1]
+        output = torch.cat(outputs, 1)
+        logits, order = output[..., 0].sort(dim=1, descending=True, stable=True)
+        deltas, chosen = rows(output, order)[..., 1:], rows(torch.cat(anchors, 1), order)
+        boxes = self.coder.decode_single(deltas.flatten(0, 1), chosen.flatten(0, 1)).view_as(deltas)
+        extent = (features.extent * features.scale)[:, None]
+        return logits, clipped(boxes, extent), torch.cat(levels, 1).gather(1, order)
+
+    def losses(self, features: Features, table: Table, targets: Targets, count: int) -> dict[str, Tensor]:
+        """Over `count` anchors of each image. `table` holds `features.maps`."""
+        anchors = self.anchors(features)
+        targets = Targets(targets.boxes * features.scale[:, None], targets.labels)
+        chosen, matches = sample(match(anchors[None], targets, NEGATIVE_IOU, POSITIVE_IOU, True), count, 0.5)
+        outputs = self.outputs_at(table, chosen)
+        used = matches.positive | matches.negative
+        total = used.sum().clamp(min=1)
+        objectness = F.binary_cross_entropy_with_logits(outputs[..., 0], matches.positive.float(), reduction="none")
+        objects = rows(targets.boxes, matches.objects)
+        return {
+            "rpn_class_loss": (objectness * used).sum() / total,
+            "rpn_box_loss": box_loss(self.coder, outputs[..., 1:], anchors[chosen], objects, matches.positive) / total,
+        }
+
+    def outputs_at(self, table: Table, anchors: Tensor) -> Tensor:
+        """The logit and deltas [B, S, 5] of anchors [B, S], computed from the patch of cells around each.
+
+        The loss touches a few hundred anchors, so this spares the backward pass over all the others.
+        """
+        cell, shape = anchors // self.anchors.per_cell, anchors % self.anchors.per_cell
+        level_firsts = table.levels[:, 0] // len(anchors)  # within one image
+        level = torch.bucketize(cell, level_firsts, right=True) - 1
+        first, height, width = table.levels[level][..., None, None].unbind(2)  # [B, S, 1, 1]
+        cell = (cell - level_firsts[level])[..., None, None]
+        image = torch.arange(len(anchors), device=anchors.device)[:, None, None, None]
+        reach = torch.arange(-len(self.convs), len(self.convs) + 1, device=anchors.device)
+        y, x = cell // width + reach[:, None], cell % width + reach
+        inside = ((y >= 0) & (y < height) & (x >= 0) & (x < width)).flatten(0, 1)  # [B × S, side, side]
+        cells = (first + (image * height + y) * width + x).flatten(0, 1) * inside
+        patches = gather(table.cells, cells.view(-1, 1).int(), inside.view(-1, 1)).unflatten(0, inside.shape)
+        patches = patches.permute(0, 3, 1, 2)
+        for unit in self.convs:
+            assert isinstance(unit, ConvUnit)
+            inside = inside[:, 1:-1, 1:-1]  # cells beyond the map are the next convolution's zero padding
+            patches = F.conv2d(patches, *unit.folded(patches.dtype)).relu_() * inside[:, None]
+        outputs = self.outputs(patches).float().reshape(shape.numel(), -1, 5)
+        return rows(outputs, shape.view(-1, 1)).view(*anchors.shape, 5)
+
+
+def _survivors(boxes: Tensor, usable: Tensor, levels: Tensor, level_count: int, wanted: int) -> Tensor:
+    """NMS within each image and level, of boxes [B, n, 4] sorted best first -> a mask over the first of them.
+
+    A box's fate depends only on better ones, so it is enough to go as far down as yields `wanted` survivors.
+    """
+    groups = levels + level_count * torch.arange(len(boxes), device=boxes.device)[:, None]
+    count = 4 * wanted if boxes.is_cpu else boxes.shape[1]
+    while True:
+        head = (boxes[:, :count] * usable[:, :count, None]).flatten(0, 1)
+        rank = torch.arange(len(head), 0, -1, dtype=head.dtype, device=head.device)
+        kept = torch.zeros_like(rank, dtype=torch.bool)
+        kept[batched_nms(head, rank, groups[:, :count].flatten(), NMS_IOU)] = True
+        kept = kept.view(len(boxes), -1) & usable[:, :count]
+        if count >= boxes.shape[1] or kept.sum(1).min() >= wanted:
+            return kept
+        count *= 3

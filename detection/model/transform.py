@@ -1,0 +1,40 @@
+"""From uint8 images to one normalised, padded, channels-last batch."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torchvision.transforms.v2.functional import resize_image
+
+from detection.config import Architecture
+
+PAD_TO = 32
+
+
+class Transform(nn.Module):
+    """torchvision's transform, except that it resizes bytes and writes each image once, in the trunk's precision."""
+
+    gain: Tensor
+    shift: Tensor
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        mean, std = torch.tensor(architecture.mean), torch.tensor(architecture.std)
+        self.register_buffer("gain", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+        self.resizes_floats = architecture.torchvision_geometry
+
+    def forward(self, images: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Tensor:
+        """images: B × uint8 [height, width, 3], each resized to its (height, width) -> [B, 3, H, W]"""
+        device = self.gain.device
+        dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else self.gain.dtype
+        padded = [-(-max(sides) // PAD_TO) * PAD_TO for sides in zip(*sizes, strict=True)]
+        batch = torch.zeros(len(images), *padded, 3, dtype=dtype, device=device)
+        for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
+            if image.shape[:2] != (height, width):
+                planes = (image.float() if self.resizes_floats else image).permute(2, 0, 1)
+                image = resize_image(planes, [height, width], antialias=False).permute(1, 2, 0)
+            # Row by row, because broadcasting over three channels doesn't vectorise.
+            pixels = torch.addcmul(self.shift.repeat(width), image.flatten(1).float(), self.gain.repeat(width))
+            slot[:height, :width] = pixels.view(height, width, 3)
+        return batch.permute(0, 3, 1, 2)

@@ -1,0 +1,59 @@
+"""The layers that proposals and regions share: a backbone's stages, with or without a feature pyramid."""
+
+import torch
+from torch import Tensor, nn
+from torchvision.ops import FeaturePyramidNetwork
+
+from backbones import Backbone, ConvUnit, Stage
+from detection.config import Architecture
+from resight.errors import UserError
+
+
+class Trunk(nn.Module):
+    def __init__(self, backbone: Backbone, architecture: Architecture) -> None:
+        super().__init__()
+        self.stem = backbone.stem
+        self.stages = backbone.stages[:-1] if architecture.arch == "c4" else backbone.stages
+        self.fpn = None
+        self.pooled_levels = self.levels = list(backbone.specs[-2:-1])
+        """Proposals come from all `levels`. Regions are pooled from the first few, which have stages of their own."""
+        if architecture.arch == "fpn":
+            finest, coarsest = architecture.pyramid
+            inputs = [stage for stage in backbone.specs if stage.stride >= finest]
+            if not inputs or coarsest < inputs[-1].stride:
+                strides = [stage.stride for stage in backbone.specs]
+                raise UserError(f"--pyramid must include the last of {architecture.backbone}'s strides, {strides}.")
+            self.fpn = _pyramid(inputs, architecture.fpn_width, bn=architecture.torchvision_v2)
+            self.pooled_levels = [stage._replace(channels=architecture.fpn_width) for stage in inputs]
+            self.levels = self.pooled_levels.copy()
+            while self.levels[-1].stride < coarsest:
+                self.levels.append(self.levels[-1]._replace(stride=2 * self.levels[-1].stride))
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        """[B, 3, H, W] -> L × [B, C, H / stride, W / stride]"""
+        maps = [self.stem(images)]
+        for stage in self.stages:
+            maps = [*maps, stage(maps[-1])][-len(self.pooled_levels) :]
+        if self.fpn is not None:
+            maps = list(self.fpn({str(index): level for index, level in enumerate(maps)}).values())
+        while len(maps) < len(self.levels):
+            maps.append(maps[-1][:, :, ::2, ::2])
+        return maps
+
+    def freeze(self, parts: int) -> None:
+        for part in [self.stem, *self.stages][:parts]:
+            part.requires_grad_(False)
+
+
+def _pyramid(inputs: list[Stage], width: int, bn: bool) -> FeaturePyramidNetwork:
+    """torchvision's FPN, made of units that fold their BN."""
+    with torch.device("meta"):
+        fpn = FeaturePyramidNetwork([stage.channels for stage in inputs], width)
+    fpn.inner_blocks = nn.ModuleList(ConvUnit(stage.channels, width, bn=bn, relu=False) for stage in inputs)
+    fpn.layer_blocks = nn.ModuleList(ConvUnit(width, width, 3, bn=bn, relu=False) for _ in inputs)
+    for conv in fpn.modules():
+        if isinstance(conv, nn.Conv2d):
+            nn.init.kaiming_uniform_(conv.weight, a=1)
+            if conv.bias is not None:
+                nn.init.zeros_(conv.bias)
+    return fpn

@@ -1,0 +1,105 @@
+"""Running a detector over a split, in one process or several."""
+
+import logging
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detection.data import Annotations, Predictions, match_classes, read_split, split_names
+from detection.data.images import read_annotated
+from detection.data.sources import HOLDOUT
+from detection.detector import Detector
+from detection.metrics import detection_limit
+from resight import distributed
+from resight.console import progress
+from resight.devices import Runtime
+from resight.errors import Problem, UserError
+from resight.threads import prefetched
+from resight.weights import Source
+
+log = logging.getLogger("resight")
+
+PROPOSALS_PER_DETECTION = 2
+
+
+class Detected(NamedTuple):
+    predictions: Predictions
+    problems: list[Problem]
+    seconds_per_image: float
+    """In the detector, without reading the files."""
+
+
+def prepare(
+    model: Detector | Source | Sequence[Source], data: str | os.PathLike[str], split: str | None, **options: Any
+) -> tuple[Detector, Annotations]:
+    """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
+    detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
+    distributed.join(Runtime.choose(detector.options).device)
+    if split is None and detector.val_split and detector.val_split.removesuffix(HOLDOUT) in split_names(Path(data)):
+        split = detector.val_split
+    truth = read_split(Path(data), split)
+    return fitted_to(detector, truth), truth
+
+
+def fitted_to(detector: Detector, truth: Annotations) -> Detector:
+    """With room for as many detections as these images need."""
+    places = match_classes(detector.classes, truth.classes)
+    if all(place is None for place in places):
+        raise UserError(
+            f"{truth.source}: has none of the model's classes ({', '.join(detector.classes[:5])}...), but "
+            f"{', '.join(truth.classes[:5])}. Use the same names on both sides."
+        )
+    if unknown := [truth.classes[label] for label in np.unique(truth.labels).tolist() if label not in places]:
+        log.warning("The model doesn't know %s, and scores 0 there.", ", ".join(unknown))
+    if "max_detections" in detector.given:
+        return detector
+    limit = detection_limit(truth)
+    raised = {name: count for name, count in counts_for(limit).items() if count > getattr(detector.options, name)}
+    given = {name: count for name, count in raised.items() if name not in detector.given and not detector.options.tile}
+    return detector.with_options(**given, max_detections=limit)
+
+
+def counts_for(detections: int) -> dict[str, int]:
+    """The proposals that it takes to find so many objects in one image."""
+    return {"proposals": PROPOSALS_PER_DETECTION * detections, "candidates": 3 * PROPOSALS_PER_DETECTION * detections}
+
+
+def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False) -> Detected:
+    """Detections labelled by the split's classes. An unreadable image is an error or, if `tolerant`, yields none."""
+    relabel = np.array([-1 if place is None else place for place in match_classes(detector.classes, truth.classes)])
+    # By shape, so that batches fill. Processes take whole batches, so that their number changes no result.
+    order = np.lexsort(truth.sizes.T).tolist()
+    batches = [order[first : first + detector.batch_size] for first in range(0, len(order), detector.batch_size)]
+    mine = [batches[number] for number in distributed.my_share(len(batches))]
+    rows, problems, seconds = {}, [], 0.0
+
+    def read(batch: list[int]) -> dict[int, np.ndarray]:
+        images = {}
+        for index in batch:
+            try:
+                images[index] = read_annotated(truth, index)
+            except UserError as error:
+                problems.append(Problem(str(truth.files[index]), str(error)))
+        return images
+
+    with progress("Detecting") as show:
+        for done, images in enumerate(prefetched(read, mine), 1):
+            if problems and not tolerant:
+                break
+            started = time.perf_counter()
+            found = detector.find(list(images.values()))
+            seconds += time.perf_counter() - started
+            for index, (boxes, scores, labels) in zip(images, found, strict=True):
+                rows[index] = np.full(len(scores), index), boxes.numpy(), scores.numpy(), relabel[labels.numpy()]
+            show(done / len(mine), f"{len(truth)} images")
+    shares = distributed.gather((rows, problems, seconds))
+    rows = {index: row for share in shares for index, row in share[0].items()}
+    problems = sorted(problem for share in shares for problem in share[1])
+    if problems and not (tolerant and rows):
+        raise UserError(problems[0].message)
+    predictions = Predictions(*map(np.concatenate, zip(*(rows[index] for index in sorted(rows)), strict=True)))
+    return Detected(predictions.take(predictions.labels >= 0), problems, sum(share[2] for share in shares) / len(rows))
