@@ -13,10 +13,9 @@ from classification.data.folders import role
 from classification.defaults import resolve
 from classification.loading import Loader
 from classification.model import framing_of
-from resight.checking import DataCheck, Decoded, copies_across_splits, decode_all, spread
+from resight.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
 from resight.devices import Runtime
 from resight.errors import Problem, UserError
-from resight.report.charts import histogram
 from resight.report.page import Section
 from resight.report.pictures import Gallery, Picture, thumbnail
 
@@ -44,7 +43,6 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
         for part in splits
     }
     sizes = np.array([image.size for image in decoded.values()]).reshape(-1, 2)
-    shapes = histogram("Short side, pixels", sizes.min(1)), histogram("Width ÷ height", sizes[:, 1] / sizes[:, 0])
     readable = training.select(np.array([file in decoded for file in files[training.name]]))
     return DataCheck(
         data=data,
@@ -55,7 +53,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
         splits={part.name: len(part) for part in splits},
         classes_by_split=counts,
         problems=problems,
-        sections=[Section("Image sizes", "", shapes), *([_samples(readable)] if len(readable) else [])],
+        sections=[Section("Image sizes", "", [common_sizes(sizes)]), *([_samples(readable)] if len(readable) else [])],
     )
 
 

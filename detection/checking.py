@@ -9,14 +9,11 @@ from detection.config import TrainConfig
 from detection.data import Annotations, read_split
 from detection.data.annotations import concatenate
 from detection.data.augment import Augmenter
-from detection.data.coco import find_coco
 from detection.data.images import read_annotated
-from detection.data.layout import UNLISTED, Tree, role_of
-from detection.data.sources import open_sources, qualified
-from detection.data.voc import find_voc
-from detection.data.yolo import find_yolo, find_yolo_config
+from detection.data.layout import UNLISTED, role_of
+from detection.data.tolerant import read_despite_faults
 from detection.defaults import default_backbone, resolve
-from resight.checking import DataCheck, copies_across_splits, decode_all, spread
+from resight.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
 from resight.config import DeviceOptions
 from resight.devices import Runtime
 from resight.drawing import colour_of
@@ -31,18 +28,13 @@ COVERED_IOU = 0.5
 IGNORED_COLOUR = (190, 196, 208)
 
 
-def has_annotations(folder: Path) -> bool:
-    tree = Tree(folder.resolve())
-    return any(source.splits for find in (find_yolo_config, find_coco, find_voc, find_yolo) for source in find(tree))
-
-
 def check_data(data: Path, split: str | None = None) -> DataCheck:
     """Decode every image of one split, or of all."""
-    splits, problems = ([read_split(data, split)], []) if split else _readable_splits(data)
+    splits, problems = ([read_split(data, split)], []) if split else read_despite_faults(data)
     problems += [problem for part in splits for problem in part.problems]
     splits = [part for part in splits if len(part)]
     if not splits:
-        raise UserError(f"{data}: has no usable image. {problems[0].file}: {problems[0].message}")
+        raise UserError(" ".join([f"{data}: has no usable image.", *map(": ".join, problems[:1])]))
     whole = concatenate(splits)
     decoded, faults = decode_all(whole.files.tolist(), lambda index: read_annotated(whole, index))
     listed = {part.name: part.files.tolist() for part in splits if not part.name.endswith(UNLISTED)}
@@ -85,19 +77,6 @@ def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:
     return best
 
 
-def _readable_splits(data: Path) -> tuple[list[Annotations], list[Problem]]:
-    """A fault that stops a reader costs only its own split."""
-    sources, splits, problems = open_sources(data), [], []
-    for source in sources:
-        for read in source.splits.values():
-            try:
-                splits.append(qualified(read(True), sources))
-            except UserError as error:
-                file, _, cause = str(error).partition(": ")
-                problems.append(Problem(file, f"{cause} Until then, the rest of its split is not checked."))
-    return splits, problems
-
-
 def _default_config(training: Annotations) -> tuple[TrainConfig, str]:
     """What training would choose on this machine, and the kind of device that it would use."""
     on_cpu = Runtime.choose(DeviceOptions()).on_cpu
@@ -120,7 +99,7 @@ def _sizes(split: Annotations) -> Section:
         histogram("Box size (√area), pixels", np.sqrt(shapes.prod(1))),
         histogram("Box height ÷ width", shapes[:, 1] / shapes[:, 0]),
         histogram("Boxes in an image", counts[counts > 0], 2.0 ** np.arange(int(counts.max()).bit_length() + 1)),
-        histogram("Short side of an image, pixels", split.sizes.min(1)),
+        common_sizes(split.sizes),
     )
     note = (
         f"{counted(np.count_nonzero(counts == 0), 'image')} without a box. "

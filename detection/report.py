@@ -147,7 +147,7 @@ def _worst_images(diagnosis: Diagnosis) -> Section:
     pictures = [_picture(diagnosis, image) for image in diagnosis.worst_images(WORST_IMAGES)]
     note = "Most errors first. Solid boxes are detections, dashed ones missed objects. Point at a box for its class."
     if not all(picture.source for picture in pictures):
-        note += " Where an image could not be read, its boxes stand on grey."
+        note += " Where an image is not at hand, its boxes stand on grey."
     return Section("Worst images", note, [Gallery(pictures, 340, COLOURS)])
 
 
@@ -168,11 +168,13 @@ def _picture(diagnosis: Diagnosis, image: int) -> Picture:
     ]
     marks = right + errors[MAX_CAPTIONS:] + [mark._replace(pinned=True) for mark in errors[:MAX_CAPTIONS]]
     source, (height, width) = "", truth.sizes[image].clip(1).tolist()
-    with suppress(UserError):  # a file of predictions is scored without the images
-        source = thumbnail(read_image(truth.files[image]), 560)
+    # A file of predictions is scored without the images, which then have only a name.
+    if (file := Path(truth.files[image])).is_absolute():
+        with suppress(UserError):
+            source = thumbnail(read_image(file), 560)
     counts = _tally(diagnosis.kinds[own], diagnosis.missed[missed])
     detail = " · ".join(f"{count} {name}" for name, count in counts.items() if count)
-    return Picture(source, (height, width), Path(truth.files[image]).name, detail, marks)
+    return Picture(source, (height, width), file.name, detail, marks)
 
 
 def _name(kind: Kind) -> str:

@@ -20,6 +20,7 @@ from resight.report.sections import count_bars, problem_section
 MAX_THREADS = 8
 IMAGES_PER_TASK = 32
 MAX_PRINTED_CLASSES = 30
+COMMON_SIZES = 6
 
 
 class Decoded(NamedTuple):
@@ -126,6 +127,17 @@ def copies_across_splits(
                 message = f"duplicate across splits: in '{name}', and {twin} in '{other}'. Keep it in one."
                 problems.setdefault(file, Problem(file, message))
     return list(problems.values())
+
+
+def common_sizes(sizes: np.ndarray) -> Table:
+    """Of [N, 2] heights and widths."""
+    shapes, counts = np.unique(sizes, axis=0, return_counts=True)
+    order = np.argsort(-counts, kind="stable")
+    rows = {f"{shapes[row, 1]}×{shapes[row, 0]}": int(counts[row]) for row in order[:COMMON_SIZES]}
+    if len(rest := order[COMMON_SIZES:]):
+        sides = shapes[rest].min(1)
+        rows[f"others, with a short side of {sides.min()} to {sides.max()}"] = int(counts[rest].sum())
+    return Table(("Image size", "Images"), list(zip(rows, count_bars(rows.values()), strict=True)))
 
 
 def spread(total: int, count: int) -> list[int]:

@@ -16,7 +16,7 @@ Colour = tuple[int, int, int]
 
 _CJK_FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")  # of Linux, macOS and Windows
 _GOLDEN_RATIO = 0.6180339887
-_SHADES = ((0.85, 1.0), (0.55, 1.0), (0.95, 0.75))  # saturation and value
+_SHADES = ((0.85, 1.0), (0.55, 1.0), (0.8, 0.82))  # saturation and value
 _INK, _PAPER = (20, 24, 32), (255, 255, 255)
 
 

@@ -58,7 +58,7 @@ def _keep_annotations(json: Path | None, data: Path) -> None:
 def _has_boxes(data: Path) -> bool:
     from classification.data.cifar import cifar
     from classification.data.folders import kaggle_imagenet, tiny_imagenet
-    from detection.checking import has_annotations
+    from detection.data.tolerant import has_annotations
 
     # These come with boxes, but are classification data.
     return not data.is_dir() or (

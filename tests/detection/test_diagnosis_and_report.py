@@ -26,7 +26,7 @@ def truth_of(folder, objects, classes=("a", "b"), images=1):
         ],
     }
     (folder / "val.json").write_text(json.dumps(content))
-    return read_split(folder / "val.json", need_images=False)
+    return read_split(folder / "val.json", need_images=any(folder.glob("*.jpg")))
 
 
 def found(rows):

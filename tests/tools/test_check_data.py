@@ -81,12 +81,25 @@ def test_overlapping_lists_count_once_and_only_a_leak_is_a_fault(tmp_path, check
     assert "'test'" in faults["a.jpg"]
 
 
-def test_a_split_that_cannot_be_read_does_not_hide_the_others(tmp_path, check):
+def test_broken_xml_files_do_not_hide_other_faults(tmp_path, check):
     voc(tmp_path / "data/train/a.png", 0, size=(30, 40))
     voc(tmp_path / "data/train/b.png", 1)
-    voc(tmp_path / "data/val/c.png", 2)
-    (tmp_path / "data/val/c.xml").write_text("<annotation><object>")
-    assert check()[1].keys() == {"a.png", "c.xml"}
+    voc(tmp_path / "data/train/c.png", 2, boxes=[("x", 1, 5, 5)])
+    voc(tmp_path / "data/val/d.png", 3)
+    (tmp_path / "data/val/d.xml").write_text("<annotation><object>")
+    result, faults, _ = check()
+    assert result["images"] == 2 and {"a.png", "c.xml", "d.xml"} <= faults.keys()
+
+
+def test_each_bad_yolo_label_file_is_named(tmp_path, check):
+    labels = {"a": "0 .5 .5 .2 .2", "b": "7 .5 .5 .2 .2", "c": "0 40 30 10 10"}
+    for seed, (name, line) in enumerate(labels.items()):
+        image(tmp_path / f"data/{name}.png", seed)
+        (tmp_path / f"data/{name}.txt").write_text(line)
+    (tmp_path / "data/classes.txt").write_text("cell")
+    result, faults, _ = check()
+    assert result["classes"] == {"cell": 1} and faults.keys() == {"b.txt", "c.txt"}
+    assert faults["b.txt"].startswith("line 1: class 7")
 
 
 def test_every_fault_of_class_folders_is_named(tmp_path, check):
