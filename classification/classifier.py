@@ -1,6 +1,5 @@
 """Running one trained model, or an ensemble, on images."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+import backbones
 from classification.classes import positions
 from classification.config import ClassifierOptions, ViewOptions
 from classification.data.split import in_threads
@@ -18,10 +18,8 @@ from classification.views import Framing
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import UserError
 from resight.images import ImageSource, as_image
-from resight.model_files import Weights
-from resight.weights import read_weights
+from resight.weights import Source, read_models
 
-Source = str | os.PathLike[str] | Weights
 Views = list[list[np.ndarray]]
 """One image's views, for each member."""
 
@@ -52,7 +50,8 @@ class Member:
 
     @classmethod
     def of(cls, model: Model, runtime: Runtime, description: Mapping[str, Any]) -> Self:
-        """Of a model that is on the runtime's device and in eval mode."""
+        """Of a model that is on the runtime's device and whose weights won't change while it is in use."""
+        backbones.fix_weights(model)
 
         def logits(images: np.ndarray) -> Tensor:
             with torch.no_grad(), runtime.autocast():
@@ -73,8 +72,6 @@ class Classifier:
     """Probabilities are averaged over each member's views, and then over the members."""
 
     def __init__(self, members: Sequence[Member], options: ViewOptions) -> None:
-        if not members:
-            raise UserError("No model was given. Give a model file, or a name such as timm/resnet50.tv_in1k.")
         self.members, self.options = members, options
         self.classes = list(members[0].classes)
         self._columns = [positions(self.classes, member.classes) for member in members]
@@ -88,9 +85,8 @@ class Classifier:
         chosen = ClassifierOptions(**options)
         runtime = Runtime.choose(chosen)
         members = []
-        for one in [source] if isinstance(source, str | os.PathLike | Weights) else source:
-            weights = one if isinstance(one, Weights) else read_weights(os.fspath(one))
-            members.append(Member.of(runtime.place(Model.of(weights)).eval(), runtime, weights.description))
+        for weights in read_models(source):
+            members.append(Member.of(runtime.place(Model.of(weights)), runtime, weights.description))
         return cls(members, chosen)
 
     @overload

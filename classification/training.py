@@ -20,6 +20,7 @@ from classification.model import Model, Normalise, framing_of
 from classification.report import write_report
 from classification.views import Framing
 from resight import distributed
+from resight.devices import Runtime
 from resight.model_files import Weights
 from resight.training import Task, Trained, fit, log_choices, start
 
@@ -57,6 +58,18 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     if given.download and distributed.rank() == 0:
         download(given.download, given.data)
     distributed.gather(None)  # the other processes wait for the download
+    config, task, training, validation = training_task(given, runtime)
+    trained = fit(task, config, runtime)
+    for problem in trained.evaluation.problems[len(validation.problems) :]:
+        log.warning("A validation image counts as wrong. %s", problem.message)
+    problems = [*training.problems, *trained.problems]
+    if distributed.rank() == 0:
+        write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
+    return replace(trained, problems=problems)
+
+
+def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
+    """The options with nothing left open, the task for the loop, and its training and validation splits."""
     training, validation = DataSet(given.data).for_training(given.train_split, given.val_split)
     log.info(
         "Training on %d images of %d classes and validating on %d, on %s.",
@@ -80,13 +93,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         save=lambda learner, path, _: learner.model.save(path, train_split=training.name, val_split=validation.name),
         metric="top1",
     )
-    trained = fit(task, config, runtime)
-    for problem in trained.evaluation.problems[len(validation.problems) :]:
-        log.warning("A validation image counts as wrong. %s", problem.message)
-    problems = [*training.problems, *trained.problems]
-    if distributed.rank() == 0:
-        write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
-    return replace(trained, problems=problems)
+    return config, task, training, validation
 
 
 def _starting_model(config: TrainConfig, weights: Weights | None, training: Split) -> Model:

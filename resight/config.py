@@ -115,11 +115,9 @@ with warnings.catch_warnings(action="ignore"):  # the field hides only a depreca
 
         def check_json(self, own_key: str) -> None:
             """--json is easily taken for the place to name a COCO file. Replace only a file with our own key."""
-            if self.json and self.json.is_file() and (content := self.json.read_bytes()).strip():
-                if f'"{own_key}"'.encode() not in content:
-                    raise UserError(
-                        f"{self.json}: holds something else, and --json would overwrite it. Name a new file."
-                    )
+            content = self.json.read_bytes().strip() if self.json and self.json.is_file() else b""
+            if content and f'"{own_key}"'.encode() not in content:
+                raise UserError(f"{self.json}: holds something else, and --json would overwrite it. Name a new file.")
 
 
 class OptimizerOptions(Options):
@@ -221,4 +219,4 @@ class LoopOptions(DeviceOptions, OptimizerOptions, RunOptions):
             return str(value.resolve()) if isinstance(value, Path) else value
 
         values = {name: plain(value) for name, value in self}
-        return values | ({"weights": plain(Path(self.weights))} if Path(self.weights).is_file() else {})
+        return values | ({"weights": plain(Path(self.weights))} if Path(self.weights).exists() else {})

@@ -2,29 +2,24 @@
 
 import logging
 import tempfile
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
 from resight import cli
-from resight.config import Options
+from resight.config import JsonOptions
 from resight.errors import UserError
-from resight.files import read_bytes, write_json
+from resight.files import write_json
 
 log = logging.getLogger("resight")
 
-warnings.filterwarnings("ignore", 'Field name "json"')  # it hides only a deprecated method of pydantic
 
-
-class CheckConfig(Options):
+class CheckConfig(JsonOptions):
     """Checking"""
 
     data: Path
     """A detection or classification data set, as training takes it."""
     split: str | None = None
     """Check only this split."""
-    json: Path | None = None  # type: ignore[assignment]
-    """Write the counts and the problems to this file."""
     out: Path | None = None
     """The page to write. By default, one in a new temporary folder."""
 
@@ -32,7 +27,7 @@ class CheckConfig(Options):
 def check(config: CheckConfig) -> None:
     """Decode every image, list every fault, and write a page with classes, sizes, anchors and augmented samples."""
     data = config.data.expanduser()
-    _keep_annotations(config.json, data)
+    config.check_json("problems")
     if config.out and config.out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {config.out}: the page needs a file name that ends in .html.")
     if _has_boxes(data):
@@ -46,13 +41,6 @@ def check(config: CheckConfig) -> None:
     page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
     result.write_page(page)
     log.info("Wrote %s", page)
-
-
-def _keep_annotations(json: Path | None, data: Path) -> None:
-    """--json is easily taken for the place to name a COCO file."""
-    inside = json and json.is_file() and json.resolve().is_relative_to(data.resolve())
-    if json and inside and b'"problems"' not in read_bytes(json):
-        raise UserError(f"{json}: belongs to the data set, and --json would overwrite it. Name a new file.")
 
 
 def _has_boxes(data: Path) -> bool:

@@ -10,6 +10,8 @@ from resight.config import DeviceOptions
 from resight.errors import UserError
 from resight.files import unused_path
 
+SHAPES_PER_CLASS = {"train": 800, "val": 50}
+SCENES = {"train": 800, "val": 20, "test": 100}
 # Budgets are times, so that the demo takes as long on any machine.
 PRETRAINING = "--backbone rc_resnet29 --backbone-options '{width: 0.25}' --weights none --minutes 0.6 --batch-size 32"
 TRAINING = (
@@ -35,9 +37,9 @@ def demo(config: Config) -> None:
         raise UserError(f"{out}: is not empty. Choose another --out.")
     print(f"Drawing shapes among clutter into {out}. These images are generated, not photographs.", flush=True)
     rng = np.random.default_rng(0)
-    scenes.write_class_folders(out / "shapes/train", 800, rng)
-    scenes.write_class_folders(out / "shapes/val", 50, rng)
-    for split, images in ("train", 800), ("val", 20), ("test", 50):
+    for split, images in SHAPES_PER_CLASS.items():
+        scenes.write_class_folders(out / "shapes" / split, images, rng)
+    for split, images in SCENES.items():
         scenes.write_coco(out / "scenes", split, images, rng)
 
     def run(command: str, *arguments: object) -> None:

@@ -54,10 +54,8 @@ def open_sources(data: Path) -> list[Source]:
     """The data set at a path; for a VOC devkit, one for each year."""
     path = Path(data).expanduser()
     if path.is_dir():
-        tree = Tree(path.resolve())
-        for find in (find_yolo_config, find_coco, find_voc, find_yolo):
-            if sources := [source for source in find(tree) if listed(source)]:
-                return sources
+        if sources := find_sources(Tree(path.resolve())):
+            return sources
     elif path.is_file():
         file = path.parent.resolve() / path.name
         if file.suffix.lower() == ".json":
@@ -71,6 +69,12 @@ def open_sources(data: Path) -> list[Source]:
     else:
         raise UserError(f"{data}: no such file or folder. Check the path.")
     raise UserError(f"{data}: holds no COCO JSON, VOC XML or YOLO labels. Give the folder that your tool exported.")
+
+
+def find_sources(tree: Tree) -> list[Source]:
+    """Those of the first format that the folder's layout fits."""
+    found = (list(filter(listed, find(tree))) for find in (find_yolo_config, find_coco, find_voc, find_yolo))
+    return next(filter(None, found), [])
 
 
 def listed(source: Source) -> list[str]:

@@ -3,18 +3,15 @@
 from pathlib import Path
 
 from detection.data.annotations import Annotations
-from detection.data.coco import find_coco
 from detection.data.layout import Source, Tree
-from detection.data.sources import open_sources, qualified
-from detection.data.voc import find_voc
-from detection.data.yolo import find_yolo, find_yolo_config
+from detection.data.sources import find_sources, open_sources, qualified
 from resight.errors import Problem, UserError
 
 MAX_SKIPPED = 20  # each costs another reading, and so many are more likely one fault than several
 
 
 def has_annotations(folder: Path) -> bool:
-    return bool(_sources(Tree(folder.resolve())))
+    return bool(find_sources(Tree(folder.resolve())))
 
 
 def read_despite_faults(data: Path) -> tuple[list[Annotations], list[Problem]]:
@@ -44,7 +41,7 @@ def _read(source: Source, problems: list[Problem]) -> list[Annotations]:
                 break
             tree.skipped.add(file)
             problems.append(Problem(file, errors[0].removeprefix(file).lstrip(":, ")))
-            rest = _sources(tree)
+            rest = find_sources(tree)
             splits, errors = _attempt(rest[0]) if rest else ([], [])
     for error in errors:
         file, _, cause = error.partition(": ")
@@ -60,8 +57,3 @@ def _attempt(source: Source) -> tuple[list[Annotations], list[str]]:
         except UserError as error:
             errors.append(str(error))
     return splits, errors
-
-
-def _sources(tree: Tree) -> list[Source]:
-    found = (find(tree) for find in (find_yolo_config, find_coco, find_voc, find_yolo))
-    return next((sources for sources in found if any(source.splits for source in sources)), [])

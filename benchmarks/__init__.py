@@ -1,0 +1,1 @@
+"""Timings beside torchvision. Run `python -m benchmarks --help` in a checkout."""
