@@ -113,11 +113,20 @@ class DetectorOptions(OutputOptions, AdditionOptions, DeviceOptions):
     """Lowest score to report; by default the one that gave the model its best F1. Scoring ignores it."""
 
 
+class ExportOptions(OutputOptions):
+    """Exporting a detector"""
+
+    refine: bool = False
+    """Build box refinement and voting into the file."""
+    threshold: Fraction | None = None
+    """Lowest score to report; by default the model's."""
+
+
 class ScoringOptions(Options):
     """Scoring detections"""
 
-    metric: Literal["coco", "voc07", "voc12"] = "coco"
-    """coco is AP over IoU 0.5 to 0.95; voc07 and voc12 are the devkit's mAP at IoU 0.5."""
+    metric: Literal["coco", "voc07", "voc12", "ilsvrc-det"] = "coco"
+    """coco is AP over IoU 0.5 to 0.95; voc07 and voc12 are the devkit's mAP at IoU 0.5; ilsvrc-det is ImageNet's."""
     scorer: Literal["hotcoco", "pycocotools"] = "hotcoco"
     """Who computes the COCO metric. They agree; pycocotools is the slower reference."""
 

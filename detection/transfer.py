@@ -13,6 +13,7 @@ from detection.data import Annotations, match_classes
 from detection.defaults import default_backbone, resolve
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector, load_all
+from resight.config import RunOptions
 from resight.errors import UserError
 from resight.model_files import Weights
 from resight.weights import IMAGENET_MEAN, IMAGENET_STD, starting_weights
@@ -24,11 +25,28 @@ def starting_network(
     config: TrainConfig, train: Annotations, val: Annotations, on_cpu: bool
 ) -> tuple[TrainConfig, FasterRCNN]:
     """The options with nothing left open, and the network with its weights. Its BN is not frozen yet."""
-    name = config.backbone or default_backbone(on_cpu)
-    # Published weights are for the net as it is published.
-    weights = starting_weights(config.weights, None if config.backbone_options else name)
+    weights = weights_for(config, on_cpu)
     if weights and is_detector(weights):
         return _from_detector(config, SavedDetector.of(weights), train, val, on_cpu)
+    settled, backbone = starting_backbone(config, weights, on_cpu)
+    config = resolve(config.changed(**settled), train, val, on_cpu, backbone.specs, weights is not None)
+    mean, std = normalisation(settled["backbone"], weights)
+    # The statistics of an untrained backbone mean nothing, so its BN goes on learning.
+    architecture = _architecture(config, train, mean=mean, std=std, frozen_bn=weights is not None)
+    return config, FasterRCNN(architecture, backbone)
+
+
+def weights_for(config: RunOptions, on_cpu: bool) -> Weights | None:
+    name = config.backbone or default_backbone(on_cpu)
+    # Published weights are for the net as it is published.
+    return starting_weights(config.weights, None if config.backbone_options else name)
+
+
+def starting_backbone(
+    config: RunOptions, weights: Weights | None, on_cpu: bool
+) -> tuple[dict[str, Any], backbones.Backbone]:
+    """The options that a classifier's weights settle, and the backbone that holds them."""
+    name = config.backbone or default_backbone(on_cpu)
     facts = weights.description if weights else {}
     if weights and not config.backbone:
         name = facts.get("backbone") or backbones.identify(weights.tensors) or ""
@@ -38,12 +56,7 @@ def starting_network(
     backbone = backbones.create(name, num_classes=0, dense=True, **options)
     if weights:
         _load_backbone(backbone, weights)
-    settled = {"backbone": name, "backbone_options": options, "weights": weights.source if weights else "none"}
-    config = resolve(config.changed(**settled), train, val, on_cpu, backbone.specs, weights is not None)
-    mean, std = _normalisation(name, weights)
-    # The statistics of an untrained backbone mean nothing, so its BN goes on learning.
-    architecture = _architecture(config, train, mean=mean, std=std, frozen_bn=weights is not None)
-    return config, FasterRCNN(architecture, backbone)
+    return {"backbone": name, "backbone_options": options, "weights": weights.source if weights else "none"}, backbone
 
 
 def _load_backbone(backbone: backbones.Backbone, weights: Weights) -> None:
@@ -54,7 +67,7 @@ def _load_backbone(backbone: backbones.Backbone, weights: Weights) -> None:
         raise UserError(f"{weights.source}: {error}") from None
 
 
-def _normalisation(backbone: str, weights: Weights | None) -> tuple[Any, Any]:
+def normalisation(backbone: str, weights: Weights | None) -> tuple[Any, Any]:
     if weights and "mean" in weights.description:
         return weights.description["mean"], weights.description["std"]
     # torchvision's Inception rescales its input to [-1, 1] inside the network.

@@ -4,12 +4,13 @@ import logging
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import classification
 import detection
 from classification.config import ViewOptions
 from detection.config import DetectorOptions, ScoringOptions
+from detection.localization.config import StageOptions
 from resight import cli
 from resight.config import JsonOptions
 from resight.errors import UserError
@@ -35,12 +36,17 @@ class Inputs(JsonOptions):
     """Folder for report.html and a detector's COCO and VOC result files. By default a new one in runs/."""
 
 
-class Config(ViewOptions, DetectorOptions, ScoringOptions, Inputs):
-    pass
+class Config(ViewOptions, DetectorOptions, StageOptions, ScoringOptions, Inputs):
+    """Metric and classes"""
+
+    metric: Literal["coco", "voc07", "voc12", "ilsvrc-det", "ilsvrc-loc"] = "coco"  # type: ignore[assignment]
+    """coco is AP over IoU 0.5 to 0.95, the next three are their devkits' mAP, and ilsvrc-loc is a localizer's error."""
+    classifier: tuple[str, ...] = ()
+    """The classifier whose top five a localizer is asked to find. Several make an ensemble."""
 
 
 def evaluate(config: Config) -> None:
-    """Score a detector, a classifier or a file of detections, and write a report."""
+    """Score a detector, a classifier, a localizer or a file of detections, and write a report."""
     if bool(config.model) == bool(config.predictions):
         raise UserError("Give either --model or --predictions.")
     config.check_json("summary")
@@ -51,13 +57,18 @@ def evaluate(config: Config) -> None:
     if config.predictions:
         if config.ablate:
             raise UserError("--ablate needs --model.")
+        if config.metric == "ilsvrc-loc":
+            return _evaluate_localization(config, out, [], options)
         evaluation = detection.evaluate(None, config.data, config.split, config.predictions, **options)
         return _finish(config, out, evaluation)
 
+    from detection.localization.files import is_localizer
     from detection.model.files import is_detector
     from resight.weights import read_models
 
     models = read_models(config.model)
+    if is_localizer(models[0]) or config.metric == "ilsvrc-loc":
+        return _evaluate_localization(config, out, models, options)
     if is_detector(models[0]):
         return _evaluate_detector(config, out, models, options)
     if config.ablate:
@@ -86,9 +97,26 @@ def _evaluate_detector(config: Config, out: Path, models: list[Any], options: di
         log.info("'%s' has no labels, so its test server must score them.", truth.name)
 
 
+def _evaluate_localization(config: Config, out: Path, models: list[Any], options: dict[str, Any]) -> None:
+    from resight_tools import localizing
+
+    from detection import localization
+
+    if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
+        raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
+    if models:
+        localizer, classify = localizing.load(models, options)
+        return _finish(config, out, localization.evaluate(localizer, config.data, config.split, classify))
+    _finish(config, out, localization.evaluate(None, config.data, config.split, None, config.predictions, **options))
+
+
 def _finish(config: Config, out: Path, evaluation: Any, ablation: Any = None) -> None:
-    if hasattr(evaluation, "truth"):
-        from detection.report import write_report
+    if hasattr(evaluation, "oracle"):
+        from detection.localization.report import write_report
+
+        ablation = evaluation
+    elif hasattr(evaluation, "truth"):
+        from detection.report import write_report  # type: ignore[assignment]
     else:
         from classification.report import write_report  # type: ignore[assignment]
 

@@ -7,6 +7,7 @@ from importlib import import_module
 COMMANDS = {
     "train-cls": "train a classifier, or pretrain a backbone",
     "train-det": "train a detector",
+    "train-loc": "train a localizer, which finds one box for a given class",
     "evaluate": "score models or a file of predictions",
     "predict": "run models on images, folders or video",
     "check-data": "find the faults of a data set",

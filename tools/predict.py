@@ -8,6 +8,7 @@ import classification
 import detection
 from classification.config import ViewOptions
 from detection.config import DetectorOptions
+from detection.localization.config import StageOptions
 from resight import cli
 from resight.config import Options
 
@@ -28,12 +29,18 @@ class Inputs(Options):
     """Write a drawn copy of each image and video."""
 
 
-class Config(ViewOptions, DetectorOptions, Inputs):
-    pass
+class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
+    """A localizer's classes"""
+
+    classifier: str | None = None
+    """The classifier whose top five a localizer finds. ILSVRC's and Kaggle's submission files are written too."""
 
 
 def predict(config: Config) -> None:
-    """Detect objects in images, folders or videos, or classify them."""
+    """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses."""
+    from resight_tools import localizing
+
+    from detection.localization.files import is_localizer
     from detection.model.files import is_detector
     from resight.files import unused_path
     from resight.media import Annotator, annotate
@@ -41,8 +48,10 @@ def predict(config: Config) -> None:
 
     options = config.given_beyond(Inputs)
     models = read_models(config.model)
-    describe, draw = (_detecting if is_detector(models[0]) else _classifying)(models, options)
     out = config.out or unused_path(Path("runs/predictions"))
+    if is_localizer(models[0]):
+        return localizing.predict(models, options, config.source, out, config.draw)
+    describe, draw = (_detecting if is_detector(models[0]) else _classifying)(models, options)
     annotate(Annotator(describe, draw if config.draw else None), config.source, out)
 
 

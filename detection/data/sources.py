@@ -11,6 +11,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations
 from detection.data.coco import find_coco, open_coco_file
+from detection.data.imagenet import find_imagenet
 from detection.data.layout import UNLISTED, Source, Tree, is_split_name, role_of, stem_of
 from detection.data.repair import log, log_problems
 from detection.data.voc import find_voc, is_voc_file, open_voc_file
@@ -54,10 +55,12 @@ def open_sources(data: Path) -> list[Source]:
     """The data set at a path; for a VOC devkit, one for each year."""
     path = Path(data).expanduser()
     if path.is_dir():
-        if sources := find_sources(Tree(path.resolve())):
+        if sources := find_imagenet(path.resolve()) or find_sources(Tree(path.resolve())):
             return sources
     elif path.is_file():
         file = path.parent.resolve() / path.name
+        if re.fullmatch(r"LOC_\w+_solution\.csv", file.name):
+            return open_sources(file.parent)
         if file.suffix.lower() == ".json":
             return [open_coco_file(file)]
         if file.suffix.lower() in (".yaml", ".yml"):

@@ -1,0 +1,114 @@
+"""The options of localization. The defaults suit a GPU, and `fitted` those of a run; the recipes have the paper's."""
+
+import math
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from detection.config import Architecture, Sizes
+from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+
+Side = Annotated[int, Field(ge=32)]
+
+
+class InputOptions(Options):
+    """What a localizer's two networks see"""
+
+    size: Side = 224
+    """Side of the RPN's crops."""
+    region_size: Side = 224
+    """Side that the R-CNN's regions are warped to."""
+
+
+class LocalizerArchitecture(Architecture, InputOptions):
+    """All that is needed to rebuild both networks."""
+
+
+class SearchOptions(Options):
+    """Localizing; a model file stores its own defaults for these"""
+
+    short_sides: Annotated[tuple[Side, ...], Field(min_length=1)] = (224, 320, 448)
+    """The sizes at which a localizer's dense testing sees the whole image."""
+    proposals: PositiveInt = 64
+    """The RPN's best boxes of each class, which the R-CNN learns from and scores."""
+
+
+class StageOptions(SearchOptions):
+    """A localizer's stages"""
+
+    dense: bool = True
+    """Run the RPN over the whole image at --short-sides, rather than on one central crop."""
+    rcnn: bool = True
+    """Let the R-CNN score and move the RPN's proposals."""
+
+
+class LocalizerOptions(StageOptions, DeviceOptions):
+    """All that `Localizer.load` takes."""
+
+
+class TrainConfig(InputOptions, SearchOptions, LoopOptions):
+    """Data, the RPN and the two stages"""
+
+    task = "localization"
+
+    data: Annotated[tuple[Path, ...], Field(min_length=1)]
+    """ImageNet, Tiny ImageNet, or any detection data sets: each class in an image is one example."""
+    train_split: tuple[str, ...] = ()
+    """One or more splits to train on."""
+    val_split: str | None = None
+    """The split to validate on. A data set without one has a part of its training images held out."""
+    val_images: PositiveInt = 2000
+    """Validate on an even sample of at most this many images."""
+    rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.6
+    """Share of --epochs, --steps or --minutes that goes to the RPN. The R-CNN gets the rest, and 1 leaves it out."""
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 2)
+    """Range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
+    mirror: bool = True
+    """Flip half of the crops and regions left to right."""
+    pyramid: tuple[PositiveInt, PositiveInt] = (16, 32)
+    """The finest and the coarsest stride of the RPN's maps."""
+    rpn_width: PositiveInt = 256
+    """Channels of those maps."""
+    anchor_sizes: Sizes = (36, 56, 86, 132, 204, 314)
+    """In resized pixels, dealt out to the maps. By default they follow --size."""
+    anchor_ratios: Sizes = (0.5, 1, 2)
+    """Heights over widths."""
+    anchors: Annotated[int, Field(ge=2)] = 256
+    """Anchors sampled from each crop, at most half of them positive."""
+    anchor_ious: tuple[Fraction, Fraction] = (0.4, 0.5)
+    """An anchor is negative below the first IoU, and positive from the second."""
+    frozen_stages: NonNegativeInt = 2
+    """Parts of a pretrained backbone that don't learn: 1 is the stem, 2 adds conv2."""
+    backbone_lr: PositiveFloat = 1
+    """Factor on the learning rate of the pretrained layers."""
+
+
+FITTED: dict[str, Any] = {"optimizer": "adamw", "weight_decay": 0.05, "clip_norm": 10.0, "batch_size": 64}
+ON_CPU: dict[str, Any] = {
+    "size": 160,
+    "region_size": 96,
+    "proposals": 16,
+    "rpn_width": 128,
+    "batch_size": 16,
+    "val_images": 500,
+}
+RATES = {"adamw": 7e-4, "adam": 7e-4, "sgd": 2e-3, "rmsprop": 2e-3}
+"""For a batch of 16."""
+MIN_UPDATES, EPOCHS, VALIDATIONS = 2000, 24, 6
+
+
+def fitted(config: TrainConfig, examples: int, on_cpu: bool, pretrained: bool) -> TrainConfig:
+    """Fill in the open options."""
+    config = config.completed(**FITTED | (ON_CPU if on_cpu else {}))
+    if not config.given("lr"):
+        config = config.completed(lr=RATES[config.optimizer], lr_batch_size=16)
+    if not config.has_budget:
+        config = config.completed(epochs=max(EPOCHS, math.ceil(MIN_UPDATES * config.batch_size / examples)))
+    epochs = config.epochs or (config.steps or 0) * config.batch_size // examples
+    in_proportion = {
+        name: [max(round(side * config.size / 224), least) for side in TrainConfig.model_fields[name].default]
+        for name, least in (("anchor_sizes", 1), ("short_sides", 32))
+    }
+    transfer = {"frozen_stages": 2, "backbone_lr": 0.15} if pretrained else {"frozen_stages": 0}
+    return config.completed(**in_proportion, **transfer, validate_every=max(1, epochs // VALIDATIONS))

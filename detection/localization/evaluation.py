@@ -1,0 +1,182 @@
+"""Scoring localizers, or a file of detections, by ILSVRC's rule."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split, split_names
+from detection.data.images import read_annotated
+from detection.data.sources import HOLDOUT
+from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
+from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
+from resight import distributed
+from resight.console import percent, print_table, progress
+from resight.errors import Problem, UserError
+from resight.threads import prefetched
+from resight.weights import Source
+
+log = logging.getLogger("resight")
+
+IMAGES_AT_ONCE = 16
+HEADER = ("Method", "Network", "Testing", "Error, true class", "Top-5 error, predicted classes")
+
+
+class Misses(NamedTuple):
+    """Each [E] bool."""
+
+    oracle: np.ndarray
+    top5: np.ndarray | None
+
+    @property
+    def errors(self) -> dict[str, float | None]:
+        return {"oracle_error": _share(self.oracle), "top5_error": _share(self.top5)}
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The table. Its last row is the whole system, which the summary and the predictions are of."""
+
+    truth: Annotations
+    misses: dict[Row, Misses]
+    oracle: Predictions
+    """A box for each example, given its class."""
+    guesses: Predictions | None
+    """Five for each image, where there was a classifier."""
+    problems: Sequence[Problem] = ()
+
+    @property
+    def last(self) -> Misses:
+        return [*self.misses.values()][-1]
+
+    @property
+    def summary(self) -> dict[str, float | None]:
+        return self.last.errors
+
+    @property
+    def per_class(self) -> dict[str, float | None]:
+        """The error given the true class."""
+        labels = Examples.of(self.truth).labels
+        return {name: _share(self.last.oracle[labels == label]) for label, name in enumerate(self.truth.classes)}
+
+    def rows(self) -> list[tuple[str, ...]]:
+        return [(*row, *map(percent, misses.errors.values())) for row, misses in self.misses.items()]
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [row._asdict() | misses.errors for row, misses in self.misses.items()]
+
+    def print(self) -> None:
+        print_table(HEADER, self.rows())
+        print_table(["Split", "Images", "Examples"], [(self.truth.name, len(self.truth), len(self.last.oracle))])
+
+
+def evaluate(
+    model: Localizer | Source | Sequence[Source] | None = None,
+    data: str | os.PathLike[str] = ".",
+    split: str | None = None,
+    classify: ClassScores | None = None,
+    predictions: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a localizer, what `Localizer.load` takes, or a detector's results file; by default on the validation split.
+
+    The top-5 error of a localizer needs `classify`. The options are those of `Localizer.load`.
+    """
+    if (model is None) == (predictions is None):
+        raise UserError("Give either --model or --predictions.")
+    if options and (predictions or isinstance(model, Localizer)):
+        raise UserError(f"{predictions or 'A loaded model'}: is scored as it is, so it takes no {', '.join(options)}.")
+    if predictions is not None:
+        truth = _with_examples(read_split(Path(data), split, need_images=False))
+        found = read_predictions(Path(predictions), truth)
+        misses = Misses(oracle_misses(truth, found), top5_misses(truth, found))
+        return Evaluation(truth, {Row(Path(predictions).name, "–", "–"): misses}, found, found)
+    assert model is not None
+    localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
+    distributed.join(localizer.runtime.device)
+    validated_on = localizer.members[0].val_split
+    if split is None and validated_on.removesuffix(HOLDOUT) in split_names(Path(data)):
+        split = validated_on
+    return score_split(localizer, _with_examples(read_split(Path(data), split)), classify)
+
+
+def score_split(
+    localizer: Localizer, truth: Annotations, classify: ClassScores | None = None, tolerant: bool = False
+) -> Evaluation:
+    """An unreadable image is an error or, if `tolerant`, a miss."""
+    own = _relabelling(truth.classes, localizer.classes)
+    examples = Examples.of(truth)
+    if (own[examples.labels] < 0).all():
+        raise UserError(
+            f"{truth.source}: has none of the model's classes ({', '.join(localizer.classes[:5])}...), but "
+            f"{', '.join(truth.classes[:5])}. Use the same names on both sides."
+        )
+    if unknown := [truth.classes[label] for label in np.unique(examples.labels) if own[label] < 0]:
+        log.warning("The model doesn't know %s, which count as missed.", ", ".join(unknown))
+    known = Examples(*(column[own[examples.labels] >= 0] for column in (examples.images, own[examples.labels])))
+    problems: list[Problem] = []
+    parts = []
+    for indices, images in read_chunks(truth, np.argsort(np.divide(*truth.sizes.T), kind="stable"), problems):
+        if problems and not tolerant:
+            break
+        # [images, K]. A class that is both true and guessed is localized once.
+        true, scores = np.zeros((len(images), len(localizer.classes)), bool), None
+        true[known.within(indices)] = True
+        guessed = np.zeros_like(true)
+        if classify:
+            np.put_along_axis(guessed, likeliest(scores := classify(images)), True, 1)
+        asked = owners, labels = np.nonzero(true | guessed)
+        columns = indices[owners], labels, np.ones(len(labels)) if scores is None else scores[asked], guessed[asked]
+        parts.append((columns, localizer.table(Queries(images, owners, labels))))
+    shares = distributed.gather((parts, problems))
+    parts, problems = [it for share in shares for it in share[0]], sorted(it for share in shares for it in share[1])
+    if problems and not (tolerant and parts):
+        raise UserError(problems[0].message)
+    owners, labels, scores, guessed = map(np.concatenate, zip(*(columns for columns, _ in parts), strict=True))
+    labels, misses = _relabelling(localizer.classes, truth.classes)[labels], {}
+    for row in parts[0][1]:
+        found = Predictions(owners, np.concatenate([table[row] for _, table in parts]), scores, labels)
+        oracle, guesses = found.take(labels >= 0), found.take(guessed & (labels >= 0)) if classify else None
+        misses[row] = Misses(oracle_misses(truth, oracle), None if guesses is None else top5_misses(truth, guesses))
+    return Evaluation(truth, misses, oracle, guesses, problems)
+
+
+def read_chunks(
+    split: Annotations, order: np.ndarray, problems: list[Problem], title: str = "Localizing"
+) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """This process's share of the images, a few at a time, with their indices. Unreadable ones go to `problems`."""
+
+    def read(chunk: np.ndarray) -> dict[int, np.ndarray]:
+        images = {}
+        for index in chunk.tolist():
+            try:
+                images[index] = read_annotated(split, index)
+            except UserError as error:
+                problems.append(Problem(str(split.files[index]), str(error)))
+        return images
+
+    chunks = np.split(order, range(IMAGES_AT_ONCE, len(order), IMAGES_AT_ONCE))
+    mine = [chunks[number] for number in distributed.my_share(len(chunks))]
+    with progress(title) as show:
+        for done, images in enumerate(prefetched(read, mine, ahead=2), 1):
+            if images:
+                yield np.array(list(images)), list(images.values())
+            show(done / len(mine), f"{len(order)} images")
+
+
+def _with_examples(truth: Annotations) -> Annotations:
+    if not len(Examples.of(truth).images):
+        raise UserError(f"{truth.source}: '{truth.name}' has no labels. Choose another split, or use predict.")
+    return truth
+
+
+def _relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    return np.array([-1 if place is None else place for place in match_classes(names, known)])
+
+
+def _share(misses: np.ndarray | None) -> float | None:
+    return float(misses.mean()) if misses is not None and len(misses) else None

@@ -1,0 +1,217 @@
+"""Training a localizer: the shared loop runs twice in one folder, on the RPN and then on the R-CNN."""
+
+import copy
+import json
+import logging
+import math
+import time
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+
+import backbones
+from detection.data import Annotations, read_training
+from detection.data.images import check_sizes
+from detection.localization.config import InputOptions, LocalizerArchitecture, SearchOptions, TrainConfig, fitted
+from detection.localization.evaluation import Evaluation, read_chunks, score_split
+from detection.localization.files import Member, backbone_of, is_localizer
+from detection.localization.loading import ExampleLoader, mean_boxes
+from detection.localization.localizer import Localizer, Queries
+from detection.localization.networks import ClassRPN, RegionCNN
+from detection.localization.report import write_report
+from detection.metrics.ilsvrc import Examples
+from detection.transfer import normalisation, starting_backbone, weights_for
+from resight import distributed
+from resight.devices import Runtime
+from resight.errors import UserError
+from resight.files import write_text
+from resight.model_files import Weights, read_model, write_model
+from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
+from resight.training.run_folder import STATE_FILE
+
+log = logging.getLogger("resight")
+
+RPN_FILE, PROPOSALS_FILE = "rpn.safetensors", "proposals.safetensors"
+PROPOSING_SHARE = 0.25
+"""Of the R-CNN's minutes, the most that go to finding its proposals."""
+
+
+def train(config: TrainConfig) -> Trained[Evaluation]:
+    """Train both stages into the run folder `config.out`, and score the final weights."""
+    given, runtime = start(config)
+    training, validation = read_training(given.data, given.train_split, given.val_split)
+    training, validation = _with_examples(training), _with_examples(validation)
+    examples = len(Examples.of(training).images)
+    check_sizes(training)
+    check_sizes(validation)
+    weights = weights_for(given, runtime.on_cpu)
+    weights = backbone_of(weights) if weights and is_localizer(weights) else weights
+    settled, backbone = starting_backbone(given, weights, runtime.on_cpu)
+    config = fitted(given.changed(**settled), examples, runtime.on_cpu, weights is not None)
+    validation = validation.subset(
+        np.unique(np.linspace(0, len(validation) - 1, config.val_images).round().astype(int))
+    )
+    log.info(
+        "Training on %d examples of %d classes in %d images and validating on %d images, on %s.",
+        *(examples, len(training.classes), len(training), len(validation), runtime),
+    )
+    log_choices(given, config)
+    architecture = _architecture(config, training, weights)
+    run = _Run(config, runtime, training, validation, _Budget.of(config, examples))
+
+    if not (config.resume and (config.out / RPN_FILE).is_file()):
+        rpn = ClassRPN(architecture, copy.deepcopy(backbone))
+        rpn.sampled, rpn.ious = config.anchors, config.anchor_ious
+        rpn.trunk.freeze(config.frozen_stages)
+        member = Member(architecture, config.only(SearchOptions), mean_boxes(training), validation.name, rpn)
+        trained = run.fit("rpn", member, ExampleLoader(training, config), run.budget.part(config.rpn_share))
+        if config.rpn_share == 1:
+            return run.finish(trained, [trained.history])
+        run.hand_over(trained)
+
+    proposals, first, _ = read_model(config.out / PROPOSALS_FILE)
+    if first["examples"] != examples:
+        raise UserError(f"{config.out}: was started on {first['examples']} examples, not {examples}. Start a new run.")
+    rcnn = RegionCNN(architecture, backbone)
+    rcnn.freeze(config.frozen_stages)
+    member = Member.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
+    load = ExampleLoader(training.subset(proposals["images"].numpy()), config, proposals["boxes"].numpy())
+    trained = run.fit("rcnn", member, load, run.budget.rest(config.rpn_share, first["seconds"]))
+    before = first["history"][-1] | {"seconds": first["seconds"]}
+    later = [line | {key: line[key] + before[key] for key in ("step", "epoch", "seconds")} for line in trained.history]
+    return run.finish(trained, [first["history"], later])
+
+
+@dataclass(frozen=True)
+class _Budget:
+    """Of the whole run: one of the two."""
+
+    steps: int | None
+    minutes: float | None
+
+    @classmethod
+    def of(cls, config: TrainConfig, examples: int) -> "_Budget":
+        steps = config.epochs * math.ceil(examples / config.batch_size) if config.epochs else config.steps
+        return cls(steps, config.minutes)
+
+    def part(self, share: float) -> "_Budget":
+        return _Budget(self.steps and math.ceil(share * self.steps), self.minutes and share * self.minutes)
+
+    def rest(self, share: float, seconds: float = 0) -> "_Budget":
+        """What that part leaves, which took `seconds` with its proposals. Overrunning costs the rest at most half."""
+        if self.minutes:
+            left = (1 - share) * self.minutes
+            return _Budget(None, float(np.clip(self.minutes - seconds / 60, left / 2, left)))
+        return _Budget(max((self.steps or 0) - (self.part(share).steps or 0), 1), None)
+
+
+class _StageConfig(TrainConfig):
+    """The loop sees one stage's budget, but saves the options of the whole run."""
+
+    whole: dict[str, Any]
+
+    def portable(self) -> dict[str, Any]:
+        return self.whole
+
+
+@dataclass
+class _Run:
+    config: TrainConfig
+    runtime: Runtime
+    training: Annotations
+    validation: Annotations
+    budget: _Budget
+    validation_began: float = 0
+
+    def fit(self, stage: str, member: Member, load: ExampleLoader, budget: _Budget) -> Trained[Evaluation]:
+        """Train the member's network of that name."""
+        log.info("Training the %s.", {"rpn": "RPN", "rcnn": "R-CNN"}[stage])
+        limits: dict[str, Any] = {"epochs": None, "steps": budget.steps, "minutes": budget.minutes}
+        config = _StageConfig(**self.config.given() | limits, whole=self.config.portable())
+
+        def having(network: Any) -> Member:
+            return member._replace(**{stage: network})
+
+        def validate(network: Any) -> Evaluation:
+            self.validation_began = time.monotonic()
+            return score_split(Localizer([having(network)], self.runtime), self.validation, tolerant=True)
+
+        task: Task[Any, Evaluation] = Task(
+            model=getattr(member, stage),
+            files=load.split.files[load.examples.images],
+            load=load,
+            validate=validate,
+            val_size=len(self.validation) * (config.proposals if member.rcnn else len(config.short_sides)),
+            save=lambda network, path, _: having(network).save(path),
+            metric="oracle_error",
+            lr_scales={"trunk.fpn": 1, "trunk": config.backbone_lr},
+        )
+        if member.architecture.frozen_bn:
+            recompute_bn(task.model, task, config, self.runtime)
+            backbones.freeze_bn(task.model)
+        return fit(task, config, self.runtime)
+
+    def hand_over(self, trained: Trained[Evaluation]) -> None:
+        """Save the trained RPN's proposals, and clear the folder for the second run of the loop."""
+        out = self.config.out
+        proposals = self._proposals(Localizer.load(out, **self.config.given("device", "precision")))
+        seconds = (trained.history[-1]["seconds"] or 0) + time.monotonic() - self.validation_began
+        if distributed.rank() == 0:
+            facts = {"history": trained.history, "seconds": seconds, "examples": len(Examples.of(self.training).images)}
+            write_model(out / PROPOSALS_FILE, proposals, facts)
+            for name in "best.safetensors", STATE_FILE:
+                (out / name).unlink(missing_ok=True)
+            (out / "model.safetensors").replace(out / RPN_FILE)
+        distributed.gather(None)
+
+    def _proposals(self, localizer: Localizer) -> dict[str, torch.Tensor]:
+        """For as many images as the R-CNN's budget can use: "images" [n], and their examples' "boxes" as shares."""
+        config, examples, budget = self.config, Examples.of(self.training), self.budget.rest(self.config.rpn_share)
+        order = np.random.default_rng(config.seed).permutation(len(self.training))
+        order = order[: budget.steps and budget.steps * config.batch_size]
+        deadline = time.monotonic() + 60 * PROPOSING_SHARE * (budget.minutes or math.inf)
+        side, found = sorted(config.short_sides)[len(config.short_sides) // 2], dict[int, list[np.ndarray]]()
+        for indices, images in read_chunks(self.training, order, [], "Proposing"):
+            queries = Queries(images, *examples.within(indices))
+            candidates = localizer.candidates(localizer.members[0], queries, side, whole=True)
+            shares = (
+                own.proposals(config.proposals).boxes / it
+                for own, it in zip(candidates, queries.extents(), strict=True)
+            )
+            boxes = (np.resize(own.half().numpy(), (config.proposals, 4)) for own in shares)
+            counts = np.bincount(queries.owners).tolist()
+            found |= {index: list(islice(boxes, count)) for index, count in zip(indices.tolist(), counts, strict=True)}
+            if time.monotonic() > deadline:
+                break
+        found = {index: boxes for share in distributed.gather(found) for index, boxes in share.items()}
+        log.info("The R-CNN learns from the proposals in %d of the %d images.", len(found), len(self.training))
+        return {"images": torch.tensor(list(found)), "boxes": torch.from_numpy(np.concatenate(list(found.values())))}
+
+    def finish(self, trained: Trained[Evaluation], histories: list[Any]) -> Trained[Evaluation]:
+        out = self.config.out
+        history = [line for stage in histories for line in stage]
+        for problem in trained.evaluation.problems:
+            log.warning("The examples of a validation image count as missed. %s", problem.message)
+        if distributed.rank() == 0:
+            write_text(out / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in history))
+            problems = [*trained.problems, *self.training.problems]
+            write_report(out / "report.html", trained.evaluation, histories, self.config.portable(), problems)
+            log.info("Wrote %s and report.html beside it.", out / "model.safetensors")
+        return replace(trained, history=history)
+
+
+def _with_examples(split: Annotations) -> Annotations:
+    if not len(images := np.unique(Examples.of(split).images)):
+        raise UserError(f"{split.source}: '{split.name}' has no object to localize. Choose another split.")
+    return split.subset(images)
+
+
+def _architecture(config: TrainConfig, training: Annotations, weights: Weights | None) -> LocalizerArchitecture:
+    shared = {*InputOptions.model_fields, "backbone", "backbone_options", "pyramid", "anchor_sizes", "anchor_ratios"}
+    mean, std = normalisation(config.backbone or "", weights)
+    facts: dict[str, Any] = {"classes": training.classes, "class_ids": training.class_ids, "mean": mean, "std": std}
+    network: dict[str, Any] = {"arch": "fpn", "fpn_width": config.rpn_width, "frozen_bn": weights is not None}
+    return LocalizerArchitecture(**config.model_dump(include=shared) | facts | network)

@@ -1,0 +1,20 @@
+"""Train a localizer."""
+
+from collections.abc import Sequence
+
+from detection import localization
+from detection.localization.config import TrainConfig
+from resight import cli
+
+
+def train(config: TrainConfig) -> None:
+    """Train a per-class RPN, then an R-CNN on its proposals, within one budget. --data and --out are enough."""
+    localization.train(config).evaluation.print()
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    cli.run(train, TrainConfig, argv)
+
+
+if __name__ == "__main__":
+    main()
