@@ -1,7 +1,7 @@
 """Running one trained model, or an ensemble, on images."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import groupby
 from typing import Any, Self, overload
 
@@ -13,11 +13,12 @@ import backbones
 from classification.classes import positions
 from classification.config import ClassifierOptions, ViewOptions
 from classification.data.split import in_threads
-from classification.model import Model
+from classification.model import Model, architecture
 from classification.views import Framing
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import UserError
 from resight.images import ImageSource, as_image
+from resight.onnx_files import Exported, Session, between, require_cpu
 from resight.weights import Source, read_models
 
 Views = list[list[np.ndarray]]
@@ -59,6 +60,18 @@ class Member:
 
         return cls(logits, model.classes, model.framing, CPU_PIXELS if runtime.on_cpu else GPU_PIXELS, description)
 
+    @classmethod
+    def of_exported(cls, file: Exported) -> Self:
+        """Only the graph's network, so that it can be shown any views, and several at once."""
+        architecture(file)  # refuses a detector
+        session = Session(between(file.graph, "views", "logits"), file.source)
+        framing = Framing(**{field.name: file.description[field.name] for field in fields(Framing)})
+
+        def logits(images: np.ndarray) -> Tensor:
+            return torch.from_numpy(session(images)[0])
+
+        return cls(logits, file.description["classes"], framing, CPU_PIXELS, file.description)
+
     def probabilities(self, views: list[np.ndarray]) -> Tensor:
         """[len(views), classes]. Neighbours of one shape share a pass."""
         logits = []
@@ -86,7 +99,11 @@ class Classifier:
         runtime = Runtime.choose(chosen)
         members = []
         for weights in read_models(source):
-            members.append(Member.of(runtime.place(Model.of(weights)), runtime, weights.description))
+            if isinstance(weights, Exported):
+                require_cpu(chosen, weights.source)
+                members.append(Member.of_exported(weights))
+            else:
+                members.append(Member.of(runtime.place(Model.of(weights)), runtime, weights.description))
         return cls(members, chosen)
 
     @overload

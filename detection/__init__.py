@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from detection.config import TrainConfig
     from detection.detector import Detections, Detector
     from detection.evaluation import evaluate
+    from detection.exporting import export
     from detection.inference.ablation import ablate
     from detection.training import train
 else:
@@ -18,7 +19,8 @@ else:
         TrainConfig="config",
         ablate="inference.ablation",
         evaluate="evaluation",
+        export="exporting",
         train="training",
     )
 
-__all__ = ["Detections", "Detector", "TrainConfig", "ablate", "evaluate", "train"]
+__all__ = ["Detections", "Detector", "TrainConfig", "ablate", "evaluate", "export", "train"]

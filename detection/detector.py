@@ -11,6 +11,7 @@ import torch
 import backbones
 from detection.config import DetectorOptions
 from detection.data import match_classes
+from detection.inference.exported import require_unchanged, runner
 from detection.inference.pipeline import Member, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
@@ -19,6 +20,7 @@ from detection.model.files import SavedDetector
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import UserError
 from resight.images import ImageSource, as_image
+from resight.onnx_files import Exported
 from resight.weights import Source, read_models
 
 GPU_BATCH = 8
@@ -52,6 +54,8 @@ class Detector:
     """The options that override what each model file says."""
     val_split: str | None = None
     """The split that the model was validated on."""
+    exported: str | None = None
+    """The ONNX file that runs, if one does. Most options are fixed in it."""
 
     @classmethod
     def load(cls, source: Source | Sequence[Source], **options: Any) -> Self:
@@ -59,8 +63,13 @@ class Detector:
 
         See `DetectorOptions`. Those left out are as the model file says.
         """
+        files = read_models(source)
+        if exported := [weights for weights in files if isinstance(weights, Exported)]:
+            if len(files) > 1:
+                raise UserError(f"{exported[0].source}: an exported detector cannot join an ensemble. Give it alone.")
+            return cls._of_exported(exported[0]).with_options(**options)
         runtime = Runtime.choose(DetectorOptions(**options))
-        models = [SavedDetector.of(weights) for weights in read_models(source)]
+        models = [SavedDetector.of(weights) for weights in files]
         members = []
         for model in models:
             first, classes = models[0], model.architecture.classes
@@ -87,11 +96,21 @@ class Detector:
 
         return cls(members[0].network.architecture.classes, members[0].options, run, 1 if runtime.on_cpu else GPU_BATCH)
 
+    @classmethod
+    def _of_exported(cls, file: Exported) -> Self:
+        model = SavedDetector.of(file)
+        refine = file.description.get("refine", False)
+        options = DetectorOptions(**model.output.model_dump(), threshold=model.threshold, refine=refine)
+        fixed = "max_size", "max_detections"  # as if given, so that nothing adapts them
+        return cls(model.architecture.classes, options, runner(file), 1, fixed, model.val_split, file.source)
+
     def with_options(self, **options: Any) -> Self:
         """The same networks, tested another way."""
         if "size" in options and "max_size" not in (*options, *self.given):
             options["max_size"] = round(self.options.max_size * DetectorOptions(**options).size / self.options.size)
         chosen = DetectorOptions(**(self.options.model_dump() | options))
+        if self.exported:
+            require_unchanged(self.options, chosen, self.exported)
         return replace(self, options=chosen, given=(*self.given, *options))
 
     @overload

@@ -13,6 +13,7 @@ import torch
 from resight.errors import UserError
 from resight.files import read_text
 from resight.model_files import Weights, read_model, require_finite
+from resight.onnx_files import is_onnx, read_exported
 
 Source = str | os.PathLike[str] | Weights
 
@@ -34,11 +35,17 @@ def read_models(source: Source | Sequence[Source]) -> list[Weights]:
     sources = [source] if isinstance(source, str | os.PathLike | Weights) else source
     if not sources:
         raise UserError("No model was given. Give a model file, a run folder or the name of published weights.")
-    return [one if isinstance(one, Weights) else read_weights(os.fspath(one)) for one in sources]
+    return [one if isinstance(one, Weights) else _read_any(os.fspath(one)) for one in sources]
+
+
+def _read_any(source: str) -> Weights:
+    return read_exported(Path(source)) if is_onnx(source) else read_weights(source)
 
 
 def read_weights(source: str | Path) -> Weights:
     """Read a model file, a run folder's final model, a state dict, or weights by hub or torchvision name."""
+    if is_onnx(source):
+        raise UserError(f"{source}: an exported model can only be run. Give the model file that it was made from.")
     path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
     if path.is_file():
         weights = read_model(path) if path.suffix == ".safetensors" else _read_state_dict(path)
@@ -54,7 +61,7 @@ def read_weights(source: str | Path) -> Weights:
 
 def _is_hub_name(source: str) -> bool:
     # A mistyped path is not worth a request, and must not be sent anywhere.
-    looks_like_file = source.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt", ".onnx"))
+    looks_like_file = source.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt"))
     return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not looks_like_file and not Path(source).parent.exists()
 
 

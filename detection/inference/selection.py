@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
 from detection.config import OutputOptions
-from detection.model import Scored
+from detection.model import Scored, traced
 
 MIN_SIDE = 1e-2
 VOTING_IOU = 0.5
@@ -44,15 +44,16 @@ def select(scored: Scored, image_count: int, options: OutputOptions, vote: bool)
 
 def suppress(found: Found, options: OutputOptions) -> Found:
     """NMS within each class, then the limit on detections."""
+    if torch.jit.is_tracing():
+        return found.where(traced.nms(*found, options.nms, options.max_detections))
     return found.where(batched_nms(*found, options.nms)[: options.max_detections])
 
 
 def voted(survivors: Found, candidates: Found) -> Found:
     """Each survivor becomes the score-weighted mean of its class's candidates that overlap it. It keeps its score."""
     means = []
-    for boxes, labels in zip(
-        survivors.boxes.split(VOTERS_AT_ONCE), survivors.labels.split(VOTERS_AT_ONCE), strict=True
-    ):
+    parts = zip(survivors.boxes.split(VOTERS_AT_ONCE), survivors.labels.split(VOTERS_AT_ONCE), strict=True)
+    for boxes, labels in [(survivors.boxes, survivors.labels)] if torch.jit.is_tracing() else parts:
         votes = (box_iou(boxes, candidates.boxes) >= VOTING_IOU) & (labels[:, None] == candidates.labels)
         weights = votes * candidates.scores
         with torch.autocast(boxes.device.type, enabled=False):

@@ -30,6 +30,8 @@ class Anchors:
     def __call__(self, features: Features) -> Tensor:
         """[N, 4] in resized pixels, by level, row, column and shape."""
         grids = tuple((level.shape[2], level.shape[3]) for level in features.maps)
+        if torch.jit.is_tracing():
+            return self.on_grids(grids, features.padded_size)
         return _cached(self, grids, features.padded_size, features.scale.device)
 
     def on_grids(self, grids: tuple[tuple[int, int], ...], padded_size: tuple[int, int]) -> Tensor:

@@ -20,6 +20,8 @@ from detection.model.transform import Transform
 from detection.model.trunk import Trunk
 
 FOREGROUND_IOU = 0.5
+SLACK = 7e-4
+"""Added to a resized side before it is rounded down, or 600 / side × side could come to 599, as in torchvision."""
 
 
 class FasterRCNN(GeneralizedRCNN):
@@ -38,6 +40,7 @@ class FasterRCNN(GeneralizedRCNN):
         head = StageHead(backbone, architecture) if c4 else DenseHead(trunk.pooled_levels, architecture)
         super().__init__(trunk, ProposalNetwork(trunk.levels, architecture), head, Transform(architecture))
         self.architecture, self.sampling = architecture, SamplingOptions()
+        self.slack = 0 if architecture.torchvision_geometry else SLACK
         self.coder = BoxCoder(architecture.box_weights)
         self.predictor = FastRCNNPredictor(head.width * (1 + architecture.context), len(architecture.classes) + 1)
         for layer, std in (self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001):
@@ -52,11 +55,15 @@ class FasterRCNN(GeneralizedRCNN):
         """Step 1. images: B × uint8 RGB [height, width, 3], each resized by its scale."""
         shapes = [(image.shape[0], image.shape[1]) for image in images]
         sizes = [
-            (max(int(height * scale), 1), max(int(width * scale), 1))
+            (max(int(height * scale + self.slack), 1), max(int(width * scale + self.slack), 1))
             for (height, width), scale in zip(shapes, scales or [1] * len(images), strict=True)
         ]
         batch = self.transform(images, sizes)
         extent, resized = torch.tensor([shapes, sizes], dtype=torch.float32).flip(2).repeat(1, 1, 2).to(batch.device)
+        return self.features_of(batch, extent, resized)
+
+    def features_of(self, batch: Tensor, extent: Tensor, resized: Tensor) -> Features:
+        """Of a transformed batch [B, 3, H, W], given its images' extents [B, 4] before and after resizing."""
         maps = self.backbone(batch)
         return Features(maps, self.roi_heads.tables(maps), resized / extent, extent, (batch.shape[2], batch.shape[3]))
 

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torchvision.ops import roi_pool
 
 from backbones import Stage
+from detection.model import traced
 from detection.model.structures import Regions, Table
 
 CANONICAL_SIDE, CANONICAL_STRIDE = 224, 16
@@ -28,6 +29,8 @@ def on_levels(boxes: Tensor, levels: list[Stage], aligned: bool) -> tuple[Tensor
 
 def roi_align(table: Table, regions: Regions, level: Tensor, size: int, samples: int, step: int = 1) -> Tensor:
     """Pool regions, given in cells whose centres are integers, into [R, C, P, P]; only every `step`-th bin."""
+    if torch.jit.is_tracing():
+        return traced.roi_align(table.maps, regions.boxes, level, size, samples, step)
     first, height, width = table.levels[level].unbind(1)
     x1, y1, x2, y2 = regions.boxes.unbind(1)
     rows, row_weights = _taps(y1, y2, height, size, samples, step)

@@ -8,6 +8,7 @@ from torchvision.ops import batched_nms
 
 from backbones import ConvUnit, Stage
 from detection.config import Architecture
+from detection.model import traced
 from detection.model.anchors import Anchors
 from detection.model.losses import box_loss
 from detection.model.matching import match, sample
@@ -36,6 +37,9 @@ class ProposalNetwork(nn.Module):
         """The best boxes [B, proposals, 4] in original pixels, and a mask [B, proposals] of the places in use."""
         _, boxes, levels = self.candidates(features, candidates)
         usable = (boxes[..., 2:] - boxes[..., :2]).amin(2) >= MIN_SIDE
+        if torch.jit.is_tracing():
+            places = traced.proposals(boxes[0], usable[0], levels[0], NMS_IOU, proposals)[None]
+            return rows(boxes, places) / features.scale[:, None], usable.gather(1, places)
         kept = _survivors(boxes, usable, levels, len(features.maps), proposals)
         places = kept.argsort(dim=1, descending=True, stable=True)[:, :proposals]
         return rows(boxes, places) / features.scale[:, None], kept.gather(1, places)
@@ -46,13 +50,13 @@ class ProposalNetwork(nn.Module):
         all_anchors = self.anchors(features)
         for level, feature_map in enumerate(features.maps):
             dense = self.outputs(self.convs(feature_map)).permute(0, 2, 3, 1).reshape(len(feature_map), -1, 5)
-            best = dense[..., 0].float().topk(min(count, dense.shape[1]), sorted=False).indices
+            best = dense[..., 0].float().topk(traced.at_most(count, dense.shape[1]), sorted=False).indices
             outputs.append(rows(dense, best).float())
             anchors.append(all_anchors[best + first])
             levels.append(torch.full_like(best, level))
-            first += dense.shape[1]
+            first = first + dense.shape[1]
         output = torch.cat(outputs, 1)
-        logits, order = output[..., 0].sort(dim=1, descending=True, stable=True)
+        logits, order = traced.best_first(output[..., 0])
         deltas, chosen = rows(output, order)[..., 1:], rows(torch.cat(anchors, 1), order)
         boxes = self.coder.decode_single(deltas.flatten(0, 1), chosen.flatten(0, 1)).view_as(deltas)
         extent = (features.extent * features.scale)[:, None]

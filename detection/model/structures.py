@@ -22,14 +22,15 @@ class Table(NamedTuple):
     """[cells, C], by level, image, row and column."""
     levels: Tensor
     """[L, 3]: each level's first cell, height and width."""
+    maps: list[Tensor]
+    """The same cells as L × [B, C, height, width], which an exported graph pools from."""
 
     @classmethod
     def of(cls, maps: list[Tensor]) -> "Table":
         parts = [level.permute(0, 2, 3, 1).flatten(0, 2) for level in maps]
         levels = [(sum(map(len, parts[:index])), *level.shape[2:]) for index, level in enumerate(maps)]
-        return cls(
-            torch.cat(parts) if len(parts) > 1 else parts[0].contiguous(), torch.tensor(levels, device=maps[0].device)
-        )
+        cells = torch.cat(parts) if len(parts) > 1 else parts[0].contiguous()
+        return cls(cells, torch.tensor(levels, device=maps[0].device), maps)
 
 
 class Features(NamedTuple):

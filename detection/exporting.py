@@ -1,0 +1,198 @@
+"""Writing a detector as one ONNX file, and checking the file against the PyTorch model."""
+
+import os
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchvision.ops import box_iou
+
+from detection.config import DetectorOptions, ExportOptions, OutputOptions
+from detection.data import read_training, split_names
+from detection.data.sources import HOLDOUT
+from detection.detector import Detector
+from detection.inference.pipeline import Member, detect
+from detection.inference.selection import Found
+from detection.inference.tiling import tile_windows
+from detection.model import FasterRCNN, Features
+from detection.model.files import SavedDetector, load_all
+from detection.model.network import SLACK
+from detection.model.transform import PAD_TO
+from resight import exporting
+from resight.images import read_image
+from resight.onnx_files import Exported, Graph, Session, describe, extra
+from resight.quantisation import quantise
+from resight.weights import Source
+
+CALIBRATION_IMAGES = 32
+COMPARED = 20
+"""Of each image's best detections."""
+SAME_IOU, SAME_SCORE, SAME_SHARE = 0.95, 0.02, 0.75
+"""Float32: rounding can tip a close call in NMS, so not every detection has to come back."""
+INT8_IOU, INT8_SCORE, INT8_SHARE = 0.5, 0.3, 0.8
+
+
+def export(
+    model: Source,
+    out: str | os.PathLike[str],
+    data: str | os.PathLike[str] | None = None,
+    int8_data: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Path:
+    """Write uint8 RGB [height, width, 3] -> boxes, scores and labels, if the result agrees with the model.
+
+    Training images of `data` join the check. Those of `int8_data` take their place, and calibrate an int8 file.
+    The options are those of `ExportOptions`.
+    """
+    ExportOptions(**options)
+    weights, path = exporting.source_and_target(model, out)
+    int8, data = int8_data is not None, int8_data or data
+    saved = SavedDetector.of(weights)
+    reference = Detector.load(weights, device="cpu", precision="fp32", **options)
+    if (threshold := reference.options.threshold) is not None and threshold < reference.options.min_score:
+        reference = reference.with_options(min_score=threshold)
+    chosen = reference.options
+    files = [] if data is None else _training_files(Path(data), saved.val_split)
+    real = list(_views(exporting.spread(files[1::2] or files, exporting.CHECKED_IMAGES), chosen))
+    open_graph = _trace(saved, chosen)
+
+    # With no floor on the scores, even a model that finds nothing has detections to compare.
+    unfloored = Session(_with_floor(open_graph, 0), weights.source)
+    images = [*exporting.made_up_images(chosen.tile or chosen.size), *real]
+    images = [_as_both_resize(image, chosen, saved) for image in images]
+    expected = [reference.run([image], dict(chosen) | {"min_score": 0})[0] for image in images]
+    found = [Found(*map(torch.from_numpy, unfloored(image))) for image in images]
+    share = min(
+        _reproduced([ours], [theirs], SAME_IOU, SAME_SCORE) for ours, theirs in zip(expected, found, strict=True)
+    )
+    what = f"the model's best detections in the worst of {len(images)} images"
+    exporting.require_agreement(share, SAME_SHARE, what, weights.source, int8=False)
+    del unfloored
+
+    graph = _with_floor(open_graph, chosen.min_score)
+    if int8:
+        calibration = _views(exporting.spread(files[::2], CALIBRATION_IMAGES), chosen)
+        quantise(
+            graph, calibration, weights.source, stays_float=lambda name: "/outputs" in name or "/predictor/" in name
+        )
+    description = {"task": "detection", "classes": saved.architecture.classes, "int8": int8, "refine": chosen.refine}
+    parts = {"architecture": saved.architecture.model_dump(), "output": chosen.only(OutputOptions).model_dump()}
+    describe(graph, description | parts | {"threshold": chosen.threshold, "val_split": saved.val_split})
+
+    def check(file: Exported) -> None:
+        run = Detector.load(file).run
+        written = run(images, {})
+        if int8:
+            # Faint detections come and go with any rounding, and made-up images have no others.
+            least, first = max(chosen.threshold or 0.5, chosen.min_score), len(images) - len(real)
+            share = _reproduced(expected[first:], written[first:], INT8_IOU, INT8_SCORE, least)
+        else:
+            share = _reproduced(expected, written, SAME_IOU, SAME_SCORE, chosen.min_score * (1 + SAME_SCORE))
+        what = "the detections that the model reports"
+        exporting.require_agreement(share, INT8_SHARE if int8 else SAME_SHARE, what, weights.source, int8)
+
+    exporting.write_checked(path, graph, check)
+    return path
+
+
+class _TracedOptions(DetectorOptions):
+    def scale(self, height: Any, width: Any) -> Any:
+        """Of traced sides, which are tensors that Python's `min` would choose between once and for all."""
+        if self.tile:
+            return super().scale(height, width)
+        # Not `size / side`, which is traced as a reciprocal: OpenVINO loses one that follows a reduction.
+        short, long = torch.minimum(height.float(), width.float()), torch.maximum(height.float(), width.float())
+        return torch.minimum(torch.tensor(float(self.size)) / short, torch.tensor(float(self.max_size)) / long)
+
+
+class _TracedNetwork(FasterRCNN):
+    def features(self, images: Sequence[Tensor], scales: Sequence[float] | None = None) -> Features:
+        """With a transform whose sizes are tensors."""
+        assert scales
+        sides: Any = images[0].shape[:2]
+        sides = torch.stack(list(sides)).float()
+        resized = (sides * scales[0] + SLACK).floor().clamp(min=1)
+        height, width = resized.long().unbind()
+        pixels = images[0].permute(2, 0, 1)[None].float()
+        for size in (pixels.shape[2], width), (height, width):  # PyTorch resizes bytes one axis at a time
+            pixels = F.interpolate(pixels, size, mode="bilinear")
+            pixels = pixels if self.transform.resizes_floats else (pixels + 0.5).floor()
+        pixels = pixels * self.transform.gain[:, None, None] + self.transform.shift[:, None, None]
+        below, beside = ((resized / PAD_TO).ceil() * PAD_TO - resized).long().unbind()
+        extents = (pair[None, [1, 0, 1, 0]] for pair in (sides, resized))
+        return self.features_of(F.pad(pixels, (0, beside, 0, below)), *extents)
+
+
+class _Pipeline(nn.Module):
+    def __init__(self, network: FasterRCNN, options: DetectorOptions) -> None:
+        super().__init__()
+        self.network, self.options = network, _TracedOptions(**dict(options))
+
+    def forward(self, image: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
+        options = self.options.model_copy(update={"min_score": min_score})
+        columns = list(range(len(self.network.architecture.classes)))
+        return tuple(detect([Member(self.network, options, columns)], [image])[0])
+
+
+def _trace(saved: SavedDetector, options: DetectorOptions) -> Graph:
+    """A graph that still has `min_score` as its second input."""
+    network = _TracedNetwork(saved.architecture)
+    load_all(network, saved.tensors, saved.source)
+    # Counts are written into the graph, but sizes are not: a thin strip traces the same graph, and quickly.
+    example = torch.from_numpy(exporting.made_up_images(options.max_size)[0][:40]), torch.tensor(0.0)
+    outputs = {name: {0: "detections"} for name in Found._fields}
+    return exporting.trace(_Pipeline(network, options), example, exporting.IMAGE | {"min_score": {}}, outputs)
+
+
+def _with_floor(open_graph: Graph, min_score: float) -> Graph:
+    graph = deepcopy(open_graph)
+    name = graph.graph.input.pop().name
+    graph.graph.initializer.append(extra("onnx").numpy_helper.from_array(np.array(min_score, np.float32), name))
+    return graph
+
+
+def _training_files(data: Path, val_split: str | None) -> list[Path]:
+    """Images that are in neither the model's validation split nor the data's."""
+    known = val_split and val_split.removesuffix(HOLDOUT) in split_names(data)
+    return [Path(file) for file in read_training([data], (), val_split if known else None)[0].files.tolist()]
+
+
+def _views(files: Sequence[Path], options: OutputOptions) -> Iterable[np.ndarray]:
+    """What the network sees of each file: the image, or one of its tiles."""
+    for number, file in enumerate(files):
+        image = read_image(file)
+        if options.tile:
+            windows = tile_windows(image.shape[0], image.shape[1], options.tile, options.tile_overlap)
+            x1, y1, x2, y2 = windows[number * len(windows) // len(files)]
+            image = image[y1:y2, x1:x2].copy()
+        yield image
+
+
+def _as_both_resize(image: np.ndarray, options: OutputOptions, saved: SavedDetector) -> np.ndarray:
+    """Trimmed, where torchvision's float64 product falls just short of a whole number. A graph's sides never do."""
+    while saved.architecture.torchvision_geometry and min(image.shape[:2]) > 1:
+        sides = np.multiply(image.shape[:2], options.scale(*image.shape[:2]))
+        if (np.floor(sides) == np.floor(sides + SLACK)).all():
+            break
+        image = image[:-1, :-1].copy()
+    return image
+
+
+def _reproduced(expected: list[Found], found: list[Found], iou: float, tolerance: float, least: float = 0) -> float:
+    """The share of either side's best detections, from a score of `least` on, that the other side has too."""
+    matched = []
+    for pair in zip(expected, found, strict=True):
+        for ours, theirs in pair, pair[::-1]:
+            # The weaker half may be just beyond the other side's limit on detections.
+            best = ours.where((ours.scores >= least).nonzero()[: min(COMPARED, (len(ours.scores) + 1) // 2), 0])
+            close = (best.scores[:, None] - theirs.scores).abs() <= tolerance * best.scores[:, None].maximum(
+                theirs.scores
+            )
+            alike = close & (best.labels[:, None] == theirs.labels) & (box_iou(best.boxes, theirs.boxes) >= iou)
+            matched += alike.any(1).tolist()
+    return sum(matched) / len(matched) if matched else 1.0

@@ -1,0 +1,36 @@
+"""Running an exported detector, whose graph holds the whole test-time system."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from detection.config import DetectorOptions, OutputOptions
+from detection.inference.selection import Found
+from resight.config import flag
+from resight.errors import UserError
+from resight.onnx_files import Exported, Session, require_cpu
+
+OUTSIDE_THE_GRAPH = {"threshold", "tile_overlap", "device", "precision"}
+
+
+def runner(file: Exported) -> Callable[[list[np.ndarray], dict[str, Any]], list[Found]]:
+    """A `Detector.run`."""
+    session = Session(file.graph, file.source)
+
+    def run(images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+        return [Found(*map(torch.from_numpy, session(image))) for image in images]
+
+    return run
+
+
+def require_unchanged(exported: DetectorOptions, chosen: DetectorOptions, source: str) -> None:
+    require_cpu(chosen, source)
+    for name, value in exported:
+        if name not in OUTSIDE_THE_GRAPH and getattr(chosen, name) != value:
+            exportable = name in (*OutputOptions.model_fields, "refine")
+            raise UserError(
+                f"{source}: {flag(name)} is fixed at {value} in this file, and cannot become {getattr(chosen, name)}. "
+                + ("Export it again with that option." if exportable else "Run the model file that it was made from.")
+            )

@@ -1,0 +1,96 @@
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import classification
+from classification import Classifier, exporting
+from classification.config import ViewOptions
+from classification.model import Model, Normalise
+from classification.views import Framing
+from detection import Detector
+from resight.errors import UserError
+from resight.exporting import IMAGE, trace
+from resight.images import write_image
+from resight.onnx_files import Session, extra, read_exported
+from resight.weights import read_weights
+
+onnx = pytest.importorskip("onnx")
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    torch.manual_seed(0)
+    path, normalise = tmp_path_factory.mktemp("model") / "model.safetensors", Normalise((0.5,) * 3, (0.25,) * 3)
+    Model("resnet18", {"width": 0.125}, ["a", "b", "ç"], Framing(32, 0.875, "bicubic"), normalise).save(path)
+    return path
+
+
+@pytest.fixture(scope="module")
+def exported(model):
+    return classification.export(model, model.with_suffix(".onnx"))
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+def test_the_graph_frames_an_image_as_pillow_does(interpolation):
+    framing = Framing(32, 0.875, interpolation)
+    session = Session(trace(exporting._CentreView(framing), (torch.zeros(8, 8, 3).byte(),), IMAGE, {"views": {}}), "")
+    for shape in (36, 36), (20, 31), (333, 200), (9, 200), (1, 1):
+        image = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8)
+        (expected,) = framing.views(image, ViewOptions())
+        assert np.abs(session(image)[0][0].astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize("options", [{}, {"crops": 10}, {"dense_sizes": (40, 64)}])
+def test_the_file_scores_any_views_as_the_model_does(model, exported, make_image, options):
+    images = [make_image(seed=seed) for seed in range(2)]
+    reference = Classifier.load(model, device="cpu", precision="fp32", **options)
+    for ours, theirs in zip(reference(images), Classifier.load(exported, **options)(images), strict=True):
+        assert ours.labels == theirs.labels
+        np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
+
+
+def test_int8_stays_close(model, make_image, tmp_path):
+    for number in range(12):
+        write_image(tmp_path / "data" / "ab"[number % 2] / f"{number}.png", make_image(seed=number))
+    out = classification.export(model, tmp_path / "int8.onnx", int8_data=tmp_path / "data")
+    ours, theirs = (Classifier.load(file, device="cpu", precision="fp32")(make_image(seed=99)) for file in (model, out))
+    assert 0 < np.abs(ours.scores - theirs.scores).max() < 0.03
+
+
+def test_a_file_that_fails_its_check_is_not_left_behind(model, tmp_path, monkeypatch):
+    monkeypatch.setattr(exporting, "_as_bytes", lambda pixels: (pixels * 0.8).floor().clamp(0, 255))
+    with pytest.raises(UserError, match="nothing was written"):
+        classification.export(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_files_that_are_refused(exported, tmp_path):
+    path, graph = tmp_path / "other.onnx", onnx.load(exported)
+    path.write_bytes(exported.read_bytes()[:5000])
+    with pytest.raises(UserError, match="not a whole ONNX file"):
+        Classifier.load(path)
+    constant = next(node for node in graph.graph.node if node.op_type == "Constant")
+    constant.attribute[0].t.external_data.add(key="location", value="weights.bin")
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(UserError, match="refers to other files"):
+        Classifier.load(path)
+    path.write_bytes(b"")
+    with pytest.raises(UserError, match="not written by Resight"):
+        Classifier.load(path)
+    with pytest.raises(UserError, match="not a detector"):
+        Detector.load(exported)
+    with pytest.raises(UserError, match="can only be run"):
+        read_weights(exported)
+
+
+def test_a_missing_extra_says_how_to_install_it(exported, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    with pytest.raises(UserError, match=r"resight\[export\]"):
+        read_exported(exported)
+
+
+def test_the_runtime_never_loads_its_telemetry(exported):
+    extra("openvino")
+    assert not [name for name in sys.modules if name.startswith("openvino_telemetry")]
