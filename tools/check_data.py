@@ -46,8 +46,11 @@ def check(config: CheckConfig) -> None:
 def _has_boxes(data: Path) -> bool:
     from classification.data.cifar import cifar
     from classification.data.folders import kaggle_imagenet, tiny_imagenet
+    from detection.data.imagenet import DET
     from detection.data.tolerant import has_annotations
 
+    if data.resolve().parts[-2:] == ("Data", DET):  # its annotations lie in another folder
+        return True
     # These come with boxes, but are classification data.
     return not data.is_dir() or (
         not (cifar(data) or kaggle_imagenet(data) or tiny_imagenet(data)) and has_annotations(data)

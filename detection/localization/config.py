@@ -28,8 +28,8 @@ class LocalizerArchitecture(Architecture, InputOptions):
 class SearchOptions(Options):
     """Localizing; a model file stores its own defaults for these"""
 
-    short_sides: Annotated[tuple[Side, ...], Field(min_length=1)] = (224, 320, 448)
-    """The sizes at which a localizer's dense testing sees the whole image."""
+    short_sides: Annotated[tuple[Side, ...], Field(min_length=1)] = (192, 224, 288)
+    """The sizes at which a localizer's dense testing sees the whole image, rounded to multiples of 32."""
     proposals: PositiveInt = 64
     """The RPN's best boxes of each class, which the R-CNN learns from and scores."""
 
@@ -60,9 +60,9 @@ class TrainConfig(InputOptions, SearchOptions, LoopOptions):
     """The split to validate on. A data set without one has a part of its training images held out."""
     val_images: PositiveInt = 2000
     """Validate on an even sample of at most this many images."""
-    rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.6
+    rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """Share of --epochs, --steps or --minutes that goes to the RPN. The R-CNN gets the rest, and 1 leaves it out."""
-    zoom: tuple[PositiveFloat, PositiveFloat] = (0.8, 2)
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.4)
     """Range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
     mirror: bool = True
     """Flip half of the crops and regions left to right."""
@@ -107,8 +107,8 @@ def fitted(config: TrainConfig, examples: int, on_cpu: bool, pretrained: bool) -
         config = config.completed(epochs=max(EPOCHS, math.ceil(MIN_UPDATES * config.batch_size / examples)))
     epochs = config.epochs or (config.steps or 0) * config.batch_size // examples
     in_proportion = {
-        name: [max(round(side * config.size / 224), least) for side in TrainConfig.model_fields[name].default]
-        for name, least in (("anchor_sizes", 1), ("short_sides", 32))
+        name: [unit * round(side * config.size / 224 / unit) for side in TrainConfig.model_fields[name].default]
+        for name, unit in (("anchor_sizes", 1), ("short_sides", 32))
     }
     transfer = {"frozen_stages": 2, "backbone_lr": 0.15} if pretrained else {"frozen_stages": 0}
     return config.completed(**in_proportion, **transfer, validate_every=max(1, epochs // VALIDATIONS))

@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from resight_tools import check_data
 
 from detection.data import Predictions, read_split, read_training, split_names
 from detection.metrics import score
@@ -84,3 +87,9 @@ def test_tiny_imagenet(write, tmp_path):
     table.write_text(f"val_0.JPEG\t{DOG}\t8\t4\t39\n")
     with pytest.raises(UserError, match=r"val_annotations\.txt: .* should be"):
         read_split(tmp_path)
+
+
+def test_check_data_takes_dets_image_folder_for_detection_data(det):
+    outputs = ["--json", str(det / "check.json"), "--out", str(det / "check.html")]
+    check_data.main(["--data", str(det / "ILSVRC/Data/DET"), "--split", "val1", *outputs])
+    assert json.loads((det / "check.json").read_text())["classes"] == {"dog": 1, "domestic cat": 0}
