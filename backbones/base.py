@@ -14,6 +14,11 @@ class Stage(NamedTuple):
     offset: float = 0.5
 
 
+def global_average(x: Tensor) -> Tensor:
+    """[B, C, h, w] -> [B, C]. Unlike that of `mean`, its gradient stays channels-last."""
+    return x.permute(0, 2, 3, 1).flatten(1, 2).sum(1) / (x.shape[2] * x.shape[3])
+
+
 class Backbone(nn.Module):
     """A classifier whose stages a detector can reuse.
 
@@ -40,7 +45,7 @@ class Backbone(nn.Module):
 
     def head(self, last_map: Tensor) -> Tensor:
         """[B, channels, h, w] -> logits [B, classes]."""
-        return self.fc(last_map.mean((2, 3)))
+        return self.fc(global_average(last_map))
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images)[-1])

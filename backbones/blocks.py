@@ -29,7 +29,9 @@ class PaddedShortcut(nn.Module):
         self.new_channels, self.stride = new_channels, stride
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.pad(x[:, :, :: self.stride, :: self.stride], (0, 0, 0, 0, 0, self.new_channels))
+        # As [B, H, W, C], or the slice's gradient would not be channels-last, and would slow all that it meets.
+        cells = x.permute(0, 2, 3, 1)[:, :: self.stride, :: self.stride]
+        return F.pad(cells, (0, self.new_channels)).permute(0, 3, 1, 2)
 
 
 def make_shortcut(kind: Shortcut, in_channels: int, out_channels: int, stride: int, bn: bool = True) -> nn.Module:

@@ -40,7 +40,11 @@ def stock_twin(network: FasterRCNN, output: OutputOptions) -> StockRCNN:
     else:
         widths = [(64 if architecture.backbone in ("resnet18", "resnet34") else 256) * 2**level for level in range(4)]
         trunk = BackboneWithFPN(resnet, {f"layer{level + 1}": str(level) for level in range(4)}, widths, 256)
-        parts = {"num_classes": classes}
+        sizes = tuple((size,) for size in architecture.anchor_sizes)
+        parts = {
+            "rpn_anchor_generator": AnchorGenerator(sizes, (architecture.anchor_ratios,) * 5),
+            "num_classes": classes,
+        }
     twin = StockRCNN(
         trunk,
         min_size=output.size,

@@ -121,6 +121,6 @@ def _strides(config: TrainConfig, stages: tuple[Stage, ...]) -> list[int]:
 
 def _room_for(detections: int, config: TrainConfig) -> dict[str, int]:
     """More proposals, where images hold more objects than COCO's."""
-    counts = counts_for(detections) if detections > 100 else {}
+    counts = counts_for(detections)
     counts |= {f"train_{name}": count for name, count in counts.items()}
     return {name: count for name, count in counts.items() if count > getattr(config, name)}

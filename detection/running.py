@@ -13,7 +13,7 @@ from detection.data import Annotations, Predictions, match_classes, read_split, 
 from detection.data.images import read_annotated
 from detection.data.sources import HOLDOUT
 from detection.detector import Detector
-from detection.metrics import detection_limit
+from detection.metrics.scoring import COCO_LIMIT, detection_limit
 from resight import distributed
 from resight.console import progress
 from resight.devices import Runtime
@@ -64,7 +64,9 @@ def fitted_to(detector: Detector, truth: Annotations) -> Detector:
 
 
 def counts_for(detections: int) -> dict[str, int]:
-    """The proposals that it takes to find so many objects in one image."""
+    """The proposals that it takes to find so many objects in one image, where that is more than COCO has."""
+    if detections <= COCO_LIMIT:
+        return {}
     return {"proposals": PROPOSALS_PER_DETECTION * detections, "candidates": 3 * PROPOSALS_PER_DETECTION * detections}
 
 

@@ -1,6 +1,15 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from resight_tools.scenes import draw_scene, write_coco
+
+import backbones
+import detection
+from detection.config import Architecture
+from detection.model import FasterRCNN
+from resight.weights import IMAGENET_MEAN, IMAGENET_STD
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +19,76 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real sample data is not beside this checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """A small COCO data set of generated shapes."""
+    root, rng = tmp_path_factory.mktemp("scenes"), np.random.default_rng(0)
+    for split, images in ("train", 120), ("val", 9):
+        write_coco(root, split, images, rng, size=(96, 128), count=3, radii=(14, 26))
+    return root
+
+
+@pytest.fixture(scope="session")
+def tiny_options():
+    """Options of a detector that takes a step in milliseconds."""
+    network = {"backbone": "resnet18", "backbone_options": {"width": 0.25}, "fpn_width": 32, "head_width": 64}
+    counts = {"regions": 32, "proposals": 30, "train_proposals": 50, "train_candidates": 100, "candidates": 100}
+    return network | counts | {"weights": "none", "size": 96, "scale_jitter": (1, 1), "device": "cpu"}
+
+
+@pytest.fixture(scope="session")
+def trained_detector(scenes, tiny_options, tmp_path_factory):
+    """The run folder of a detector with context that has learnt the scenes from scratch, and what training returned."""
+    out = tmp_path_factory.mktemp("detector") / "run"
+    options = tiny_options | {"steps": 500, "batch_size": 4, "lr": 3e-3, "context": True, "validate_every": 8}
+    return out, detection.train(detection.TrainConfig(data=scenes, out=out, **options))
+
+
+@pytest.fixture(scope="session")
+def enliven():
+    """Gives a fresh network BN statistics and output layers under which it finds things, and every weight matters."""
+
+    @torch.no_grad()
+    def enliven(network):
+        for name, tensor in network.state_dict().items():
+            if name.endswith("running_var"):
+                tensor.uniform_(1.0, 2.0)
+            elif tensor.ndim == 1 and tensor.is_floating_point():
+                tensor.uniform_(0.4, 1.0) if name.endswith("weight") else tensor.normal_(0, 0.05)
+            elif "cls_score" in name or "bbox_pred" in name:
+                tensor.normal_(0, (3.0 if "cls" in name else 1.0) / tensor[0].numel() ** 0.5)
+            elif name.startswith("rpn."):
+                tensor.normal_(0, 0.5 / tensor[0].numel() ** 0.5)
+        return network
+
+    return enliven
+
+
+@pytest.fixture(scope="session")
+def make_network(enliven):
+    """A small random detector with frozen BN, in eval mode."""
+
+    def make(arch="c4", seed=0, **options):
+        torch.manual_seed(seed)
+        options = {
+            "backbone": "resnet50",
+            "backbone_options": {"width": 0.125},
+            "classes": ("a", "b", "c"),
+            "class_ids": (1, 2, 3),
+            "anchor_sizes": (16, 32, 64) if arch == "c4" else (16, 24, 32, 48, 64),
+            "fpn_width": 16,
+            "head_width": 32,
+        } | options
+        network = enliven(FasterRCNN(Architecture(arch=arch, mean=IMAGENET_MEAN, std=IMAGENET_STD, **options)))
+        backbones.freeze_bn(network)
+        return network.eval()
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_image():
+    """uint8 [height, width, 3] with some structure."""
+    return lambda height=96, width=128, seed=0: draw_scene(np.random.default_rng(seed), height, width, 4, (8, 16))[0]

@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from backbones import Backbone, ConvUnit, Stage
+from backbones.base import global_average
 from backbones.blocks import Bottleneck
 from detection.config import Architecture
 from detection.model.pooling import on_levels, roi_align, roi_max_pool
@@ -34,9 +36,14 @@ class RegionHead(nn.Module):
         boxes = regions.boxes * features.scale[regions.images]
         level, boxes = on_levels(boxes, self.levels, aligned=not self.architecture.torchvision_geometry)
         regions = Regions(boxes, regions.images)
-        if self.training or not boxes.is_cpu or torch.jit.is_tracing():
+        if torch.jit.is_tracing():  # with a spare region, since runtimes cannot convolve none
+            spare = Regions(boxes.new_zeros(1, 4), level.new_zeros(1))
+            return self.describe(features, Regions.joined([spare, regions]), torch.cat([spare.images, level]))[1:]
+        if not len(boxes):
+            return boxes.new_zeros(0, self.width)
+        if self.training or not boxes.is_cpu:
             return self.describe(features, regions, level)
-        parts = [slice(first, first + self.chunk) for first in range(0, max(len(boxes), 1), self.chunk)]
+        parts = [slice(first, first + self.chunk) for first in range(0, len(boxes), self.chunk)]
         return torch.cat([self.describe(features, regions.where(part), level[part]) for part in parts])
 
     def describe(self, features: Features, regions: Regions, level: Tensor) -> Tensor:
@@ -89,8 +96,7 @@ class StageHead(RegionHead):
             x = self.stage(roi_max_pool(features.maps[0], regions, self.size))
         else:
             x = self.stage(self.align(features.tables[0], regions, level))
-        # Unlike mean, this order of operations keeps the gradient channels-last and unmaterialised.
-        return x.permute(0, 2, 3, 1).flatten(1, 2).sum(1) / (x.shape[2] * x.shape[3])
+        return x.mean((2, 3)) if torch.jit.is_tracing() else global_average(x)
 
 
 class DenseHead(RegionHead):
@@ -105,6 +111,14 @@ class DenseHead(RegionHead):
         self.dense = nn.Sequential(*(ConvUnit(count, self.width, bn=False) for count in inputs))
 
     def describe(self, features: Features, regions: Regions, level: Tensor) -> Tensor:
-        flat = self.convs(self.align(features.tables[0], regions, level)).permute(0, 2, 3, 1).flatten(1)
+        pooled = self.convs(self.align(features.tables[0], regions, level))
+        if torch.jit.is_tracing():  # other runtimes would copy for each permutation below, so permute the weights
+            flat = pooled.flatten(1)
+            for unit, cells in zip(self.dense, (self.size**2, 1), strict=False):
+                assert isinstance(unit, ConvUnit)
+                weight = unit.conv.weight.reshape(self.width, cells, -1).transpose(1, 2).reshape(self.width, -1)
+                flat = F.linear(flat, weight, unit.conv.bias).relu()
+            return flat
+        flat = pooled.permute(0, 2, 3, 1).flatten(1)
         # The regions as one column of cells: a 1×1 unit is then a linear layer, fused with its ReLU.
         return self.dense(flat[None, :, None].permute(0, 3, 1, 2))[0, :, :, 0].T

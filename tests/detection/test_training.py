@@ -1,0 +1,136 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from resight_tools.scenes import write_class_folders, write_coco
+
+import classification
+import detection
+from detection import Detector, TrainConfig
+from detection.config import OutputOptions
+from detection.data import read_split
+from detection.detector import detector_of
+from detection.model.files import save_detector
+from detection.transfer import starting_network
+from resight.devices import Runtime
+from resight.errors import UserError
+from resight.recipes import from_recipe, shipped_recipes
+from resight.weights import read_weights
+
+
+def start(data, classes=None, on_cpu=True, **options):
+    split = read_split(data, "train")
+    split = replace(split, classes=classes or split.classes)
+    return starting_network(TrainConfig(data=data, out="unused", **options), split, split, on_cpu)
+
+
+def test_a_detector_learns_from_scratch_and_its_file_scores_the_same(trained_detector, scenes):
+    run, trained = trained_detector
+    assert trained.evaluation.summary["AP50"] > 0.5
+    names = {"config.yaml", "metrics.jsonl", "model.safetensors", "best.safetensors", "resume.pt", "report.html"}
+    assert {path.name for path in run.iterdir()} == names
+    assert detection.evaluate(run, scenes, device="cpu").summary == trained.evaluation.scores.summary
+    losses = [line["val_loss"] for line in trained.history if "val_loss" in line]
+    assert losses[-1] < losses[0]
+
+
+def test_the_best_f1_threshold_is_the_default(trained_detector, scenes):
+    run, trained = trained_detector
+    detector, images = Detector.load(run), sorted((scenes / "val").iterdir())
+    assert detector.options.threshold == trained.evaluation.threshold
+    confident, all_found = detector(images), detector.with_options(threshold=0.001)(images)
+    assert 0 < sum(map(len, confident)) < sum(map(len, all_found))
+    assert min(found.scores.min(initial=1) for found in confident) >= trained.evaluation.threshold
+    assert min(found.scores.min() for found in all_found) < detector.options.min_score
+
+
+@pytest.mark.parametrize("arch", ["c4", "fpn"])
+def test_a_pretrained_cifar_sized_rc_network_transfers_whole(scenes, tmp_path, arch):
+    write_class_folders(tmp_path / "shapes", 5, np.random.default_rng(0))
+    options = {"backbone": "rc_resnet29", "backbone_options": {"width": 0.125}, "steps": 2, "batch_size": 8}
+    classification.train(classification.TrainConfig(data=tmp_path / "shapes", out=tmp_path / "cls", **options))
+    pretrained = read_weights(tmp_path / "cls")
+    options = {"size": 96, "steps": 2, "regions": 4, "proposals": 4, "weights": str(tmp_path / "cls"), "lr": 1e-12}
+    detection.train(TrainConfig(data=scenes, out=tmp_path / "det", arch=arch, **options))
+    saved = read_weights(tmp_path / "det")
+    tensors = {
+        key.removeprefix("backbone.").replace("roi_heads.stage", "stages.2"): t for key, t in saved.tensors.items()
+    }
+    for key, tensor in pretrained.tensors.items():
+        if not key.startswith("fc.") and "num_batches" not in key:
+            torch.testing.assert_close(tensors[key], tensor)
+    assert saved.description["architecture"]["mean"] == pretrained.description["mean"]
+    with pytest.raises(UserError, match="don't fit this network"):
+        start(scenes, weights=str(tmp_path / "cls"), backbone="resnet20")
+
+
+def test_fine_tuning_carries_rows_by_name_and_adds_context_without_a_trace(make_network, make_image, scenes, tmp_path):
+    source = make_network("fpn", classes=("couch", "cat", "airplane", "tv", "dining table"), class_ids=range(5))
+    save_detector(tmp_path / "coco.safetensors", source, OutputOptions(size=96))
+    voc = "aeroplane", "diningtable", "sofa", "cat", "tvmonitor"
+    _, tuned = start(scenes, voc, weights=str(tmp_path / "coco.safetensors"), context=True)
+    runtime, options = Runtime(torch.device("cpu"), torch.float32), detection.config.DetectorOptions(size=96)
+    before, after = (detector_of(network, options, runtime)(make_image()) for network in (source, tuned))
+    assert len(before) > 5 and tuned.architecture.context
+    np.testing.assert_allclose(after.boxes, before.boxes, atol=1e-3)
+    np.testing.assert_allclose(after.scores, before.scores, atol=1e-5)
+    spelling = dict(zip(("airplane", "dining table", "couch", "cat", "tv"), voc, strict=True))
+    assert after.labels == [spelling[label] for label in before.labels]
+
+    _, partly = start(scenes, ("dog", "cat", "x", "y", "z"), weights=str(tmp_path / "coco.safetensors"))
+    old, new = source.predictor.bbox_pred.weight, partly.predictor.bbox_pred.weight
+    assert torch.equal(new[8:12], old[8:12]) and new[4:8].abs().max() < 0.01
+
+
+def test_an_ensemble_matches_classes_by_name(make_network, make_image, tmp_path):
+    network = make_network()
+    save_detector(tmp_path / "a.safetensors", network, OutputOptions(size=96))
+    network.architecture = network.architecture.changed(classes=("c", "a", "b"))
+    for weight in network.predictor.parameters():
+        weight.data = weight.unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1)
+    save_detector(tmp_path / "b.safetensors", network, OutputOptions(size=96))
+    save_detector(tmp_path / "c.safetensors", make_network(classes=("a", "b", "x")), OutputOptions(size=96))
+    a, b, c = (tmp_path / f"{name}.safetensors" for name in "abc")
+    alone, together = (Detector.load(models, precision="fp32")(make_image()) for models in (a, [a, b]))
+    assert together.labels == alone.labels
+    np.testing.assert_allclose(together.scores, alone.scores, atol=1e-5)
+    with pytest.raises(UserError, match="c.safetensors: has other classes"):
+        Detector.load([a, c])
+
+
+def test_a_bad_image_is_reported_by_training_and_stops_evaluation(scenes, tiny_options, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    for path in data / "train/train_5.jpg", data / "val/val_2.jpg":
+        path.write_bytes(path.read_bytes()[:900])
+    trained = detection.train(TrainConfig(data=data, out=tmp_path / "run", epochs=1, batch_size=20, **tiny_options))
+    assert [problem.file for problem in (*trained.problems, *trained.evaluation.problems)] == [
+        str(data / "train/train_5.jpg"),
+        str(data / "val/val_2.jpg"),
+    ]
+    assert "train_5.jpg" in (tmp_path / "run/report.html").read_text()
+    with pytest.raises(UserError, match="val_2.jpg: not a readable image"):
+        detection.evaluate(tmp_path / "run", data)
+
+
+def test_small_objects_in_large_images_get_tiles_and_dense_scenes_get_room(tmp_path, tiny_options):
+    rng = np.random.default_rng(0)
+    write_coco(tmp_path / "large", "train", 1, rng, size=(900, 1200), count=20, radii=(6, 7))
+    write_coco(tmp_path / "dense", "train", 1, rng, size=(320, 400), count=900, radii=(8, 9))
+    network = {name: tiny_options[name] for name in ("backbone", "backbone_options", "weights")}
+    large, dense = start(tmp_path / "large", **network)[0], start(tmp_path / "dense", **network)[0]
+    assert large.tile == large.size == 320 and large.pyramid[0] == 4
+    objects = len(json.loads((tmp_path / "dense/annotations/instances_train.json").read_text())["annotations"])
+    assert dense.tile is None and 200 < objects < dense.max_detections < dense.proposals
+
+
+@pytest.mark.parametrize("name", shipped_recipes("detection"))
+def test_recipes_keep_the_papers_values_on_any_device(name, scenes):
+    small = {"backbone": "resnet18", "backbone_options": {"width": 0.125}, "weights": "none"}
+    recipe = from_recipe(TrainConfig, name, data=scenes, out="unused", **small)
+    config, _ = start(scenes, **{key: value for key, value in recipe.given().items() if key not in ("data", "out")})
+    assert (config.arch, config.size, config.max_size, config.regions, config.nms) == ("c4", 600, 1000, 128, 0.3)
+    assert (config.optimizer, config.lr, config.weight_decay, config.schedule) == ("sgd", 1e-3, 5e-4, "step")
+    assert config.steps * config.milestones[0] in (60_000, 240_000)

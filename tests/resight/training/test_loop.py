@@ -1,0 +1,177 @@
+import errno
+import json
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from resight.config import OptimizerOptions
+from resight.errors import UserError
+from resight.model_files import read_model
+from resight.training.batches import BatchPlan
+from resight.training.optimizers import TensorFlowRMSProp, peak_lr
+from resight.training.schedules import RunState, lr_factor
+
+
+def weights(run, name="model"):
+    return read_model(run / f"{name}.safetensors").tensors
+
+
+def at(call, action):
+    return lambda number, x: (action(), x)[1] if number == call else x
+
+
+@pytest.mark.parametrize("number, exit_type", [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)])
+def test_a_signal_saves_and_resuming_mid_epoch_is_exact(train, tmp_path, number, exit_type):
+    options = {"epochs": 3, "optimizer": "adamw", "average": 0.9, "accumulate": 2}
+    whole = train("whole", **options)
+    with pytest.raises(exit_type):
+        train(tamper=at(16, lambda: signal.raise_signal(number)), **options)
+    seen = []
+    resumed = train(resume=True, tamper=lambda _, x: seen.append(x) or x)
+    assert len(seen) == 2 * (18 - 9)
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
+    lines = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    assert lines == resumed.history
+    assert [line.get("loss") for line in lines] == [line.get("loss") for line in whole.history]
+
+
+def test_a_run_is_never_overwritten_nor_resumed_as_another(train):
+    train(epochs=1)
+    with pytest.raises(UserError, match="already holds a run"):
+        train(epochs=1)
+    with pytest.raises(UserError, match="started with --epochs 1, not 2"):
+        train(epochs=2, resume=True)
+
+
+def test_a_full_disk_leaves_the_last_good_files(train, tmp_path, monkeypatch):
+    def write_half(path, content):
+        with path.open("wb") as file:
+            file.write(content[: len(content) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    train("whole", epochs=3)
+    with pytest.raises(UserError, match="No space left on device. Free some space"):
+        train(epochs=3, tamper=at(8, lambda: monkeypatch.setattr(Path, "write_bytes", write_half)))
+    monkeypatch.undo()
+    assert weights(tmp_path / "run", "best") and not list((tmp_path / "run").glob(".*"))
+    train(resume=True)
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+def test_a_non_finite_step_changes_nothing_and_repeated_ones_stop_the_run(train, tmp_path, caplog):
+    options = {"schedule": "constant", "warmup": 0}
+    train("three", steps=3, **options)
+    train("four", steps=4, tamper=lambda number, x: x * torch.nan if number == 3 else x, **options)
+    assert "Skipped step 4" in caplog.text
+    for name in "linear.weight", "norm.0.running_var":
+        assert torch.equal(weights(tmp_path / "four")[name], weights(tmp_path / "three")[name])
+    with pytest.raises(UserError, match=r"not finite in 5 of the last 20 steps, most recently on \d+\.jpg"):
+        train(epochs=5, tamper=lambda number, x: x * torch.inf if number > 7 else x)
+    assert weights(tmp_path / "run", "best")["linear.weight"].isfinite().all()
+
+
+def test_accumulating_equals_one_large_batch(train, tmp_path):
+    train("one", epochs=2, noisy=False)
+    train("two", epochs=2, noisy=False, accumulate=2)
+    torch.testing.assert_close(weights(tmp_path / "one"), weights(tmp_path / "two"))
+
+
+def test_clipping_bounds_the_step_and_averaging_lags_behind(train, tmp_path):
+    def flat(name, **options):
+        train(name, noisy=False, momentum=0, weight_decay=0, schedule="constant", warmup=0, **options)
+        return torch.cat([tensor.flatten() for tensor in weights(tmp_path / name).values()])
+
+    start, after = flat("start", steps=1, lr=1e-20), flat("after", steps=1)
+    assert (flat("clipped", steps=1, lr=1, clip_norm=0.25) - start).norm() == pytest.approx(0.25, rel=1e-4)
+    torch.testing.assert_close(flat("averaged", steps=1, average=0.05), 0.05 * start + 0.95 * after)
+
+
+def test_best_model_plateau_and_early_stop(train, tmp_path):
+    trained = train(epochs=50, scores=[1, 5, 2, 3, 4, 4], early_stop=3, schedule="plateau", warmup=0)
+    assert trained.history[-1]["epoch"] == 5
+    assert read_model(tmp_path / "run/best.safetensors").description == {"score": 5}
+    assert [line["lr"] for line in trained.history if "lr" in line][-1] == pytest.approx(0.001)
+
+
+def test_a_timed_run_fits_its_schedule_to_the_clock(train, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: clock[0])
+    trained = train(minutes=1, tamper=lambda _, x: clock.__setitem__(0, clock[0] + 0.5) or x)
+    rates = [line["lr"] for line in trained.history if "lr" in line]
+    assert trained.history[-1]["step"] == 120
+    assert max(rates) == pytest.approx(0.01, rel=0.01) and rates[-1] < 1e-5
+
+
+def test_recomputed_bn_statistics_are_those_of_all_the_data(train, tmp_path, samples):
+    train(epochs=1, batch_size=2, recompute_bn=11)
+    saved = weights(tmp_path / "run")
+    torch.testing.assert_close(saved["norm.0.running_mean"], samples.mean((0, 2, 3)))
+    torch.testing.assert_close(saved["norm.0.running_var"], samples.var((0, 2, 3), correction=0))
+
+
+def test_running_out_of_memory_says_what_to_change(train):
+    with pytest.raises(UserError, match="Out of memory. Raise --accumulate"):
+        train(epochs=1, tamper=lambda _, x: torch.empty(2**50))
+
+
+def test_tensorboard_gets_the_scalars(train, tmp_path):
+    train(epochs=1, tensorboard=True)
+    (events,) = (tmp_path / "run/tensorboard").iterdir()
+    assert b"val_score" in events.read_bytes()
+
+
+def test_an_epoch_has_every_sample_in_full_batches_of_one_group():
+    plan = BatchPlan(np.arange(21) % 2, requested_size=4, passes=1, seed=0)
+    batches = plan.epoch(0)
+    assert batches.shape == (6, 4) and set(batches.flat) == set(range(21))
+    assert sum(len(set(batch % 2)) > 1 for batch in batches) <= 1
+    assert not np.array_equal(batches, plan.epoch(1))
+
+
+@pytest.mark.parametrize(
+    "options, share, epoch, expected",
+    [
+        ({"warmup": 0.2}, 0.05, 0, 0.25),
+        ({"warmup": 0.2}, 0.6, 0, 0.5),
+        ({"schedule": "linear"}, 0.75, 0, 0.25),
+        ({"schedule": "step"}, 0.49, 0, 1),
+        ({"schedule": "step"}, 0.75, 0, 0.01),
+        ({"schedule": "exponential", "gamma": 0.94}, 0.5, 5, 0.94**2),
+    ],
+)
+def test_schedules(options, share, epoch, expected):
+    assert lr_factor(OptimizerOptions(**{"warmup": 0} | options), share, epoch, RunState()) == pytest.approx(expected)
+
+
+def test_warming_up_until_the_error_falls_happens_once():
+    options, state, factors = OptimizerOptions(schedule="constant", warmup=0, warmup_until_error=0.8), RunState(), []
+    for error in 0.9, 0.7, 0.9:
+        for _ in range(50):
+            state.note_error(error)
+        factors.append(lr_factor(options, 0.5, 0, state))
+    assert factors == [0.1, 1, 1]
+
+
+def test_the_rate_follows_the_batch_size():
+    assert peak_lr(OptimizerOptions(lr=0.1, lr_batch_size=256), 64) == 0.025
+    assert peak_lr(OptimizerOptions(lr=0.1, lr_batch_size=256, optimizer="adam"), 64) == 0.05
+
+
+def test_rmsprop_equals_timms_port_of_tensorflows():
+    from timm.optim import RMSpropTF
+
+    ours, theirs = (torch.linspace(-2, 3, 7).requires_grad_() for _ in range(2))
+    optimizers = (
+        TensorFlowRMSProp([{"params": [ours], "weight_decay": 0.1}], 0.045),
+        RMSpropTF([theirs], 0.045, 0.9, 1.0, 0.1, 0.9),
+    )
+    for _ in range(5):
+        for weight, optimizer in zip((ours, theirs), optimizers, strict=True):
+            weight.grad = weight.detach() ** 3
+            optimizer.param_groups[0]["lr"] *= 0.9
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
