@@ -30,7 +30,7 @@ HEIGHT, WIDTH, IMAGES, LR = 600, 800, 4, 1e-5
 ANCHORS = {"c4": (64, 128, 256, 512), "fpn": (32, 64, 128, 256, 512)}
 OUTPUT = {"c4": OutputOptions(), "fpn": OutputOptions(candidates=1000, proposals=1000)}
 SAMPLING = {"c4": SamplingOptions(), "fpn": SamplingOptions(train_candidates=2000, regions=512)}
-FITTING = {"steps": 240, "size": 320, "max_size": 533, "regions": 32, "lr": 3e-4, "batch_size": 1}
+FITTING: dict[str, Any] = {"steps": 240, "size": 320, "max_size": 533, "regions": 32, "lr": 3e-4, "batch_size": 1}
 
 
 def model_file(arch: str, setting: Setting) -> Path:
@@ -108,7 +108,8 @@ def training_step(arch: str, setting: Setting) -> Work:
         batch = next(batches)
         targets = [{"boxes": boxes.to(device), "labels": labels.to(device)} for _, boxes, labels in batch]
         with setting.autocast():
-            loss = sum(twin([_as_floats(image, device) for image, _, _ in batch], targets).values())
+            losses = twin([_as_floats(image, device) for image, _, _ in batch], targets)
+        loss = torch.stack(list(losses.values())).sum()
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()

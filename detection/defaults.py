@@ -72,7 +72,7 @@ def resolve(
         config = config.completed(**FITTED)
         device, heads = (ON_CPU, HEADS_ON_CPU) if on_cpu else (ON_GPU, HEADS_ON_GPU)
         choices = device | heads[config.arch] | {"backbone_lr": 0.2 if pretrained else 1}
-        config = _fit_geometry(config, train, choices["size"], stages)
+        config = _fit_geometry(config, train, device["size"], stages)
         if not config.tile:
             choices |= _room_for(limit, config.completed(**choices))
         config = _with_rate(config.completed(**choices), RATES[config.optimizer])

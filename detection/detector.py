@@ -142,7 +142,8 @@ class Detector:
         by_shape = defaultdict(list)
         for index, image in enumerate(images):
             by_shape[image.shape].append(index)
-        given, found = self.options.given(*self.given) if self.given else {}, {}
+        given = self.options.given(*self.given) if self.given else {}
+        found: dict[int, Found] = {}
         for indices in by_shape.values():
             for first in range(0, len(indices), self.batch_size):
                 batch = indices[first : first + self.batch_size]

@@ -13,7 +13,10 @@ from resight.files import unused_path
 SHAPES_PER_CLASS = {"train": 800, "val": 50}
 SCENES = {"train": 800, "val": 20, "test": 100}
 # Budgets are times, so that the demo takes as long on any machine.
-PRETRAINING = "--backbone rc_resnet29 --backbone-options '{width: 0.25}' --minutes 0.8 --batch-size 32 --optimizer adamw --lr 0.004"
+PRETRAINING = (
+    "--backbone rc_resnet29 --backbone-options '{width: 0.25}' --minutes 0.8 --batch-size 32 "
+    "--optimizer adamw --lr 0.004"
+)
 TRAINING = (
     "--arch c4 --context --size 192 --minutes 1.2 --regions 32 --foreground 0.5 --proposals 40 --rpn-width 64 "
     "--pool-size 8 --scale-jitter 0.7 1.5 --frozen-stages 0 --lr 0.002 --backbone-lr 0.5"

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-from detection.config import TrainConfig
-
 import detection
+from detection.config import TrainConfig
 from resight import cli
 
 

@@ -39,7 +39,7 @@ class Loader:
 
     def _readable(self, first: int, problems: list[Problem]) -> tuple[int, np.ndarray]:
         """That image or, in place of a bad one, the next."""
-        for index in np.arange(first, first + MAX_UNREADABLE_IN_A_ROW) % len(self.split):
+        for index in ((first + later) % len(self.split) for later in range(MAX_UNREADABLE_IN_A_ROW)):
             try:
                 image = self.decoded[index] if index in self.decoded else read_annotated(self.split, index)
             except UserError as error:

@@ -43,7 +43,7 @@ class Ablation:
     def print(self) -> None:
         columns = [name for name in ("AP", "AP50", "mAP") if name in self.last.summary]
         cells = [
-            [percent(row.evaluation and row.evaluation.summary[name]) for name in columns]
+            [percent(row.evaluation.summary[name] if row.evaluation else None) for name in columns]
             + ["–" if row.seconds_per_image is None else f"{1000 * row.seconds_per_image:.0f}"]
             for row in self.rows
         ]
