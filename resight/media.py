@@ -1,7 +1,6 @@
 """Running a model over images, folders and videos, and writing what it found."""
 
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import count, islice
@@ -14,7 +13,7 @@ import numpy as np
 from resight.console import progress
 from resight.errors import Problem, UserError
 from resight.files import replacing, write_json
-from resight.images import find_images, read_image, write_image
+from resight.images import is_image, read_image, walk, write_image
 from resight.threads import prefetched
 
 log = logging.getLogger("resight")
@@ -60,8 +59,8 @@ def _collect(sources: Sequence[Path], out: Path) -> tuple[dict[Path, Path], dict
     names: dict[Path, Path] = {}
     for source in sources:
         if source.is_dir():
-            clips = sorted(filter(_is_video, source.rglob("[!.]*")))
-            found = [path for path in find_images(source) + clips if not path.stem.endswith(DRAWN)]
+            files = sorted(Path(parent, name) for parent, name in walk(source))
+            found = [path for path in files if (is_image(path.name) or _is_video(path)) and not is_drawn(path)]
             if not found:
                 raise UserError(f"{source}: holds no images or videos.")
             names |= {path: path.relative_to(source) for path in found}
@@ -71,14 +70,18 @@ def _collect(sources: Sequence[Path], out: Path) -> tuple[dict[Path, Path], dict
             raise UserError(f"{source}: no such file or folder.")
     images: dict[Path, Path] = {}
     videos: dict[Path, Path] = {}
-    uses: Counter[str] = Counter()
+    taken: set[str] = set()
     for path, name in names.items():
-        stem = str(name.with_suffix(""))
-        uses[stem.casefold()] += 1
-        number = f".{uses[stem.casefold()]}" if uses[stem.casefold()] > 1 else ""
+        stems = (str(name.with_suffix(f".{number}" if number > 1 else "")) for number in count(1))
+        stem = next(stem for stem in stems if stem.casefold() not in taken)
+        taken.add(stem.casefold())
         group, suffix = (videos, ".mp4") if _is_video(path) else (images, ".jpg")
-        group[path] = out / f"{stem}{number}{DRAWN}{suffix}"
+        group[path] = out / f"{stem}{DRAWN}{suffix}"
     return images, videos
+
+
+def is_drawn(path: Path) -> bool:
+    return path.stem.endswith(DRAWN)
 
 
 def _is_video(path: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import msgspec
@@ -18,7 +18,7 @@ import numpy as np
 from detection.data.annotations import Annotations, StatedBoxes
 from detection.data.classes import clean_name
 from detection.data.layout import PLAIN_FOLDERS, WHOLE, Reader, Source, Tree, is_split_name, locate, role_of
-from detection.data.repair import NO_ANNOTATION, NO_IMAGE, Draft, repair
+from detection.data.repair import NO_ANNOTATION, NO_IMAGE, Draft, around_rotated, repair
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
 
@@ -40,6 +40,7 @@ class _Object(msgspec.Struct, gc=False):
     bbox: tuple[float, float, float, float]
     area: float | None = None
     iscrowd: bool | float | None = False
+    attributes: Any = None
 
 
 class _Category(msgspec.Struct):
@@ -147,6 +148,10 @@ def _read(file: Path, name: str, folder_name: str, root: Path, alone: bool, need
         for row in np.flatnonzero(owners < 0)
     ]
     xywh = np.fromiter(chain.from_iterable(item.bbox for item in objects), np.float64, 4 * len(objects)).reshape(-1, 4)
+    for row, item in enumerate(objects):
+        degrees = item.attributes.get("rotation") if isinstance(item.attributes, dict) else None
+        if type(degrees) in (int, float) and degrees:
+            xywh[row] = around_rotated(*item.bbox, degrees)
     areas = np.array([item.area for item in objects], np.float64)
     areas = np.where(np.isnan(areas), np.abs(xywh[:, 2] * xywh[:, 3]), areas)
     crowd, everywhere = np.array([item.iscrowd for item in objects], bool), np.ones(len(objects), bool)
@@ -156,6 +161,11 @@ def _read(file: Path, name: str, folder_name: str, root: Path, alone: bool, need
     if need_images:
         files, strays = _find_images(names, file, folder_name, root, alone)
         problems += [Problem(stray, NO_ANNOTATION) for stray in strays]
+        problems += [
+            Problem(image, f"image listed more than once, each time with its own boxes: {times} times in {file.name}")
+            for image, times in Counter(files).items()
+            if image and times > 1
+        ]
     draft = Draft(
         name=name,
         source=file,
@@ -217,10 +227,17 @@ def _find_images(
         images = Tree(folder).images()
         found = locate(names, images)
         if None in found:  # Label Studio writes URLs
-            found = [plain or url for plain, url in zip(found, locate(list(map(unquote, names)), images), strict=True)]
+            found = [
+                plain or url for plain, url in zip(found, locate(list(map(_path_of_url, names)), images), strict=True)
+            ]
         if any(found):
             return found, sorted(set(images).difference(found)) if alone or folder in own else []
     return [os.path.normpath(path) if (path := file.parent / name).is_file() else None for name in names], []
+
+
+def _path_of_url(url: str) -> str:
+    """Without the query that signs a link to cloud storage. Label Studio's "?d=" is itself the path."""
+    return unquote(url.partition("?")[0] if "://" in url and "?d=" not in url else url)
 
 
 def _same_role(first: str, second: str) -> bool:

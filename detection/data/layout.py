@@ -16,7 +16,7 @@ from detection.data.annotations import Annotations
 from detection.data.repair import log
 from resight.errors import UserError
 from resight.files import read_text
-from resight.images import IMAGE_SUFFIXES, is_hidden
+from resight.images import IMAGE_SUFFIXES, walk
 
 WHOLE = "all"  # the split of a data set that has no splits
 UNLISTED = "unlisted"  # annotated files that are in none of a data set's splits
@@ -48,17 +48,8 @@ class Tree:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._by_suffix: dict[str, list[str]] = defaultdict(list)
-        for parent, folders, names in os.walk(root, followlinks=True):
-            here = Path(parent).resolve()
-            folders[:] = [
-                name
-                for name in folders
-                # A link to a folder above would be walked without end.
-                if not (is_hidden(name) or name in MASK_FOLDERS or here.is_relative_to((here / name).resolve()))
-            ]
-            for name in names:
-                if not is_hidden(name):
-                    self._by_suffix[name[name.rfind(".") :].lower()].append(parent + os.sep + name)
+        for parent, name in walk(root, MASK_FOLDERS):
+            self._by_suffix[name[name.rfind(".") :].lower()].append(parent + os.sep + name)
 
     def files(self, *suffixes: str) -> list[str]:
         return sorted(file for suffix in suffixes for file in self._by_suffix.get(suffix, ()))
@@ -140,7 +131,15 @@ def locate(wanted: Sequence[str], images: Iterable[str], by_stem: bool = False) 
         elif candidates:
             for index, match in zip(indices, _assign([wanted[i] for i in indices], candidates), strict=True):
                 found[index] = match
-    return found
+    return _without_strangers(wanted, found)
+
+
+def _without_strangers(paths: Sequence[str], images: list[str | None]) -> list[str | None]:
+    """Where cam1's annotations have their images in cam1, a namesake in cam2 cannot stand in for a missing one."""
+    folders = [_places(path)[:1] for path in paths]
+    pairs = list(zip(folders, images, strict=True))
+    homes = {folder for folder, image in pairs if folder and image and folder == _places(image)[:1]}
+    return [None if image and folder in homes and folder[0] not in _places(image) else image for folder, image in pairs]
 
 
 def _assign(paths: list[str], images: list[str]) -> list[str | None]:

@@ -4,6 +4,7 @@ A problem's message reads "kind: detail", so that problems can be counted by kin
 """
 
 import logging
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,13 @@ def boxes_from_corners(rows: Sequence[Sequence[float]]) -> StatedBoxes:
     images, labels, difficult = table[:, :3].astype(np.int64).T
     xywh, everywhere = to_xywh(table[:, 3:]), np.ones(len(table), bool)
     return StatedBoxes(images, xywh, labels, np.abs(xywh[:, 2] * xywh[:, 3]), ~everywhere, difficult > 0, everywhere)
+
+
+def around_rotated(x: float, y: float, width: float, height: float, degrees: float) -> tuple[float, ...]:
+    """The upright x, y, width and height around a box turned about its centre. CVAT exports the box unturned."""
+    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+    wide, high = abs(width) * cos + abs(height) * sin, abs(width) * sin + abs(height) * cos
+    return x + (width - wide) / 2, y + (height - high) / 2, wide, high
 
 
 def repair(draft: Draft, need_images: bool) -> Annotations:

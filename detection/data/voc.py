@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property, partial
 from pathlib import Path
@@ -26,7 +27,7 @@ from detection.data.layout import (
     split_path,
     without_copied_val,
 )
-from detection.data.repair import NO_ANNOTATION, Draft, boxes_from_corners, log, repair
+from detection.data.repair import NO_ANNOTATION, Draft, around_rotated, boxes_from_corners, log, repair
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
 from resight.images import is_image
@@ -123,9 +124,16 @@ class _Folder:
         records = {file: record for file in files if (record := self._record(file))}
         skipped = [Problem(file, "file skipped, being no VOC annotation") for file in files if file not in records]
         classes = self._classes(list(records.values()))
-        labels = {name: label for label, name in enumerate(classes)}
+        labels = {_caseless(name): label for label, name in enumerate(classes)}
+        respelled = [
+            Problem(
+                file, f"class name read in its commonest letter case: {name!r} as {classes[labels[_caseless(name)]]!r}"
+            )
+            for file, record in records.items()
+            for name in sorted({item.name for item in record.objects}.difference(classes))
+        ]
         rows = [
-            (image, labels[item.name], item.difficult, *item.corners)
+            (image, labels[_caseless(item.name)], item.difficult, *item.corners)
             for image, record in enumerate(records.values())
             for item in record.objects
         ]
@@ -142,7 +150,7 @@ class _Folder:
             image_ids=ids_of(list(records), self.tree.root),
             sizes=[record.size for record in records.values()],
             boxes=boxes_from_corners(rows),
-            problems=problems + skipped,
+            problems=problems + skipped + respelled,
         )
         return repair(draft, need_images)
 
@@ -202,12 +210,19 @@ class _Folder:
         if {item.name for record in records for item in record.objects} == set(VOC_CLASSES):
             return VOC_CLASSES
         everything = filter(None, map(self._record, self.xml_files))
-        return tuple(sorted({item.name for record in everything for item in record.objects}))
+        counts = Counter(item.name for record in everything for item in record.objects)
+        commonest = {_caseless(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
+        return tuple(sorted(commonest.values()))
 
     def _record(self, file: str) -> _Record | None:
         if file not in self._records:
             self._records[file] = _parse(file)
         return self._records[file]
+
+
+def _caseless(name: str) -> str:
+    """Names are typed anew for each box, so "Cat" is "cat". Short ones are symbols: "K" is not "k", nor "CO" "Co"."""
+    return name.casefold() if len(name) > 2 else name
 
 
 def _is_class_list(file: Path, lines: list[str]) -> bool:
@@ -227,7 +242,7 @@ def _parse(file: str) -> _Record | None:
     if root.tag.startswith("{"):
         for element in root.iter():
             element.tag = element.tag.rpartition("}")[2]
-    if root.tag == "annotations" and root.find("image") is not None:
+    if root.tag == "annotations" and (root.find("image") is not None or root.find("track") is not None):
         raise UserError(f"{file}: is in CVAT's own format. Export as COCO, PASCAL VOC or YOLO instead.")
     if root.tag.lower() != "annotation" and root.find("object/bndbox") is None:
         return None
@@ -245,8 +260,13 @@ def _parse_object(file: str, element: ElementTree.Element) -> _Object:
     difficult = (element.findtext("difficult") or "").strip().lower()
     if difficult not in FLAGS:
         raise UserError(f"{file}: <difficult> is {difficult!r}. It should be 0 or 1.")
-    corners = [_number(file, box, tag) for tag in ("xmin", "ymin", "xmax", "ymax")]
-    return _Object(name, FLAGS[difficult], from_devkit(corners))
+    x1, y1, x2, y2 = from_devkit([_number(file, box, tag) for tag in ("xmin", "ymin", "xmax", "ymax")])
+    for attribute in (attribute for group in element.findall("attributes") for attribute in group):
+        degrees = (attribute.findtext("value") or "").strip() if attribute.findtext("name") == "rotation" else ""
+        if re.fullmatch(r"-?\d+\.\d+", degrees) and float(degrees):  # a user's own attribute of that name may be text
+            x1, y1, width, height = around_rotated(x1, y1, x2 - x1, y2 - y1, float(degrees))
+            x2, y2 = x1 + width, y1 + height
+    return _Object(name, FLAGS[difficult], (x1, y1, x2, y2))
 
 
 def _number(file: str, parent: ElementTree.Element, tag: str, default: str = "") -> float:

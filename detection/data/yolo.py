@@ -27,6 +27,7 @@ from detection.data.repair import NO_IMAGE, Draft, boxes_from_corners, log, repa
 from resight.errors import Problem, UserError
 from resight.files import read_bytes, read_text, read_yaml
 from resight.images import image_size, is_image
+from resight.media import is_drawn
 
 NAME_LISTS = ("classes.txt", "labels.txt")
 MAX_FRACTION = 2  # boxes may overhang, but a coordinate beyond this is not a fraction of the image
@@ -130,11 +131,26 @@ def _looks_like_labels(file: str) -> bool:
     return re.fullmatch(rb"\d[\d.]*([\s,]+[\d.eE+-]+){4,}", _first_line(file)) is not None
 
 
+def _own_images(tree: Tree) -> list[str]:
+    """Every image without labels becomes background, so those that only lie near the export must stay out."""
+    images = [image for image in tree.images() if not is_drawn(Path(image))]
+    inside = {image for image in images if "images" in Path(image[len(str(tree.root)) :].lower()).parts}
+    labelled = set(locate(tree.files(".txt"), images, by_stem=True)).difference([None])
+    if not labelled or not labelled <= inside:
+        return images
+    if outside := [image for image in images if image not in inside]:
+        log.warning(
+            "%d × image left out, having no labels and lying outside images/ (first: %s)", len(outside), outside[0]
+        )
+    return sorted(inside)
+
+
 def _source(path: Path, tree: Tree, classes: list[str], groups: dict[str, list[str]], keypoints: bool) -> Source:
     images, texts = tree.images(), tree.files(".txt")
     if not groups:  # Darknet's train.txt and valid.txt, or else the folders' names
         lists = [file for file in texts if role_of(stem_of(file)) and is_image(os.fsdecode(_first_line(file)[-20:]))]
-        groups = {stem_of(file): _images_in(Path(file), images) for file in lists} or tree.by_split(images)
+        groups = {stem_of(file): _images_in(Path(file), images) for file in lists}
+        groups = groups or tree.by_split(_own_images(tree))
     groups = without_copied_val({name: list(dict.fromkeys(group)) for name, group in groups.items() if group})
     listed = set().union(*groups.values())
     # Images outside the folder have their labels beside them, or where "images" in their path reads "labels".
@@ -219,6 +235,8 @@ def _parse(file: str, class_count: int, keypoints: bool) -> list[tuple[int, floa
             raise UserError(f"{where}: class {fields[0]} is not among the {class_count} named, from 0. Add its name.")
         if not all(abs(value) <= MAX_FRACTION for value in values):
             raise UserError(f"{where}: {line[:80]!r} should be in fractions of the image. Divide pixels by its size.")
+        if len(values) % 3 == 1 and values[6:] and set(values[6::3]) <= {0, 1, 2} and 2 in values[6::3]:
+            raise UserError(f"{where}: has keypoints. Describe them with 'kpt_shape' in a data.yaml, or remove them.")
         if len(values) == 4:
             x, y, width, height = values
             rows.append((int(label), x - width / 2, y - height / 2, x + width / 2, y + height / 2))

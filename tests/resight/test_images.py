@@ -32,6 +32,32 @@ def test_deep_grey_images_keep_their_contrast_as_files_and_arrays(tmp_path, bits
     np.testing.assert_array_equal(as_image(ramp), expected)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [("uint16", 0, 1023), ("uint16", 0, 1024), ("uint16", 29300, 29900), ("int32", -1000, 400), ("float32", 0.2, 0.3)],
+)
+def test_the_same_scene_reads_alike_in_any_range(tmp_path, dtype, low, high):
+    Image.fromarray(np.linspace(low, high, 256).astype(dtype).reshape(16, 16)).save(tmp_path / "a.tif")
+    np.testing.assert_allclose(read_image(tmp_path / "a.tif"), np.arange(256).reshape(16, 16, 1).repeat(3, 2), atol=1)
+
+
+def test_alpha_and_missing_values_do_not_set_the_range(tmp_path):
+    assert as_image(np.array([[[0, 800, 4000, 65535]]], np.uint16)).tolist() == [[[0, 51, 255]]]
+    Image.fromarray(np.array([[20, 22, 30, np.nan, np.inf]], np.float32)).save(tmp_path / "a.tif")
+    assert read_image(tmp_path / "a.tif")[0, :, 0].tolist() == [0, 51, 255, 0, 255]
+
+
+@pytest.mark.parametrize(
+    "name", ["RGBA.png", "LA.png", "P.png", "P.gif", "CMYK.jpg", "CMYK.tif", "RGB.jp2", "RGB.avif"]
+)
+def test_other_modes_and_formats_are_found_once_and_read_as_pillow_does(tmp_path, name):
+    Image.new("RGB", (48, 32), (204, 51, 102)).convert(name.partition(".")[0]).save(tmp_path / name)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    (path,) = find_images(tmp_path)
+    with Image.open(path) as reference:
+        np.testing.assert_allclose(read_image(path), np.array(reference.convert("RGB"), int), atol=3)
+
+
 @pytest.mark.parametrize("kept", [0, 0.5, 0.9])
 def test_a_truncated_jpeg_is_an_error(tmp_path, make_image, kept):
     content = io.BytesIO()

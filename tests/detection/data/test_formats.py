@@ -3,6 +3,7 @@
 import io
 import json
 
+import cv2
 import pytest
 from PIL import ExifTags, Image
 
@@ -192,6 +193,7 @@ def test_yolo_fractions_are_of_the_upright_image(write, tmp_path):
         ("0 nan .5 .1 .1", "names: [a]", "fractions"),
         ("0 0,5 0,5 0,1 0,1", "names: [a]", "class x y width height"),
         ("0 .5 .5 .1 .1 .9", "names: [a]", "class x y width height"),
+        ("0 .5 .5 .2 .2 .4 .4 2 .6 .6 1", "names: [a]", "has keypoints"),
         ("0 .5 .5 .1 .1", "names: {1: a}", "number them from 0"),
         ("0 .5 .5 .1 .1", "names: [a]\nnc: 2", "'nc' is 2"),
         ("0 .5 .5 .1 .1", "names: [a, a]", "two classes"),
@@ -201,3 +203,36 @@ def test_yolo_fractions_are_of_the_upright_image(write, tmp_path):
 def test_ambiguous_yolo_is_refused(yolo, line, config, cause):
     with pytest.raises(UserError, match=cause):
         yolo(line, config)
+
+
+@pytest.mark.parametrize("degrees", [0.0, 30.0, 90.0, 200.5])
+def test_cvats_rotated_boxes_give_the_box_around_them(coco, voc, write, degrees):
+    points = cv2.boxPoints(((64, 32), (48, 10), degrees))
+    expected = pytest.approx([*points.min(0), *points.max(0)], abs=1e-3)
+    document = write.document({"a": [("cat", 40, 27, 88, 37)]})
+    document["annotations"][0]["attributes"] = {"occluded": False, "rotation": degrees}
+    attributes = f"<attributes><attribute><name>rotation</name><value>{degrees}</value></attribute></attributes>"
+    assert voc(write.xml([("cat", 40, 27, 88, 37)]).replace("</object>", attributes + "</object>")).boxes[0] == expected
+    assert coco(document).boxes[0] == expected
+
+
+def test_signed_urls_find_their_images_and_a_repeated_image_is_named(coco, write, tmp_path):
+    write.images(tmp_path, ["a b"])
+    document = write.document(write.cats("xy"))
+    document["images"][0]["file_name"] = "https://example.invalid/pets/a%20b.jpg?Signature=c/d.e"
+    document["images"][1]["file_name"] = "https://example.invalid/pets/a%20b.jpg"
+    split = coco(document, need_images=True)
+    assert split.files.tolist() == [str(tmp_path / "a b.jpg")] * 2
+    assert ["2 times" in problem.message for problem in split.problems] == [True]
+
+
+def test_voc_names_in_another_letter_case_are_one_class_but_symbols_are_not(voc, write):
+    split = voc(write.xml([(name, 1, 1, 9, 9) for name in ("Cat", "cat", "cat", "K", "k")]))
+    assert (split.classes, split.labels.tolist()) == (("K", "cat", "k"), [1, 1, 1, 0, 2])
+    assert ["'Cat' as 'cat'" in problem.message for problem in split.problems] == [True]
+
+
+@pytest.mark.parametrize("tag", ["image", "track"])
+def test_cvats_own_format_is_named(voc, tag):
+    with pytest.raises(UserError, match="CVAT's own format"):
+        voc(f"<annotations><{tag}><box/></{tag}></annotations>")

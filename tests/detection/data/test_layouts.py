@@ -159,6 +159,21 @@ def test_a_missing_image_is_counted_and_not_replaced_by_its_namesake(lay_out, wr
     assert "1 × annotation left out, its image is missing" in caplog.text
 
 
+def test_labels_never_move_to_a_namesake_from_another_folder(write, tmp_path):
+    label_studio_yolo(write, tmp_path, write.cats(["cam1/1", "cam1/2"]) | {"cam2/1": []})
+    (tmp_path / "images/cam1/1.jpg").unlink()
+    split = read_split(tmp_path, "all")
+    assert write.scene_of(split) == write.cats("2") | {"1": []}
+    assert [problem.file for problem in split.problems] == [str(tmp_path / "labels/cam1/1.txt")]
+
+
+@pytest.mark.parametrize(("lay_out", "stranger"), [(label_studio_yolo, "new"), (labelimg_yolo, "a.drawn")])
+def test_images_that_only_lie_near_a_yolo_export_are_not_background(lay_out, stranger, write, tmp_path):
+    lay_out(write, tmp_path, write.scene)
+    write.images(tmp_path / "photos", [stranger])
+    assert write.scene_of(read_split(tmp_path, "all")) == write.scene
+
+
 def test_without_images_there_is_scoring_but_no_training(write, tmp_path):
     file = write.file(tmp_path / "truth.json", json.dumps(write.document(write.scene)))
     assert write.scene_of(read_split(file, need_images=False)) == write.scene
