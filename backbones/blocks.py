@@ -103,6 +103,43 @@ class SelectiveKernel(nn.Module):
         return torch.lerp(far, near, (near_logit - far_logit).sigmoid())  # the softmax of two logits
 
 
+class ReusingUnit(ConvUnit):
+    """RC: a 1×1 that computes m − n channels, which its n input channels follow unchanged.
+
+    With fixed BN, the copy becomes n identity rows of the folded weight. Their arithmetic costs less than the passes
+    over memory that a separate join, sum and ReLU take.
+    """
+
+    def __init__(self, n: int, m: int, stop_gradient: bool, bn: bool, relu: bool) -> None:
+        super().__init__(n, m - n, bn=bn, relu=relu)
+        self.stop_gradient = stop_gradient
+
+    def folded(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        weight, bias = super().folded(dtype)
+        if len(bias) == self.conv.out_channels:  # else it is the kept pair, which has its rows already
+            n = self.conv.in_channels
+            identity = torch.eye(n, dtype=dtype, device=weight.device)[:, :, None, None]
+            weight, bias = torch.cat([weight, identity]), torch.cat([bias, bias.new_zeros(n)])
+            if kept := self._kept():
+                kept.folded = weight, bias
+        return weight, bias
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        if self.foldable and not (self.stop_gradient and torch.is_grad_enabled()):
+            return super().forward(x, residual)
+        new = self.conv(x) if self.bn is None else self.bn(self.conv(x))
+        if new.requires_grad:
+            # The join hands back a strided slice of its gradient, on which BN's backward is far slower.
+            new.register_hook(torch.clone)
+        return _close(torch.cat([new, x.detach() if self.stop_gradient else x], 1), residual, self.relu)
+
+
+def _close(x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
+    if residual is not None:
+        x = x.add_(residual)
+    return x.relu_() if relu else x
+
+
 class Expansion(nn.Module):
     """A bottleneck's last 1×1, from n channels to m, with the sum that closes the block.
 
@@ -118,26 +155,17 @@ class Expansion(nn.Module):
                 "Raise output_scale or expansion."
             )
         self.rc, self.relu = rc, not preact
-        self.unit_closes = rc == "none" and not se
-        self.unit = ConvUnit(n, computed, bn=not preact, relu=self.relu and self.unit_closes)
+        self.unit_closes = not se
+        bn, relu = not preact, self.relu and self.unit_closes
+        joins = rc in ("copy", "stop_gradient")
+        self.unit = ReusingUnit(n, m, rc != "copy", bn, relu) if joins else ConvUnit(n, computed, bn=bn, relu=relu)
         self.se = SqueezeExcite(computed if rc == "outside_se" else m) if se else nn.Identity()
 
     def forward(self, x: Tensor, residual: Tensor | None) -> Tensor:
         if self.unit_closes:
             return self.unit(x, residual)
-        out = self.unit(x)
-        if self.rc == "none":
-            out = self.se(out)
-        elif self.rc == "outside_se":
-            out = torch.cat([self.se(out), x], 1)
-        else:
-            if self.training and out.requires_grad:
-                # The join hands back a strided slice of its gradient, on which BN's backward is far slower.
-                out.register_hook(torch.clone)
-            out = self.se(torch.cat([out, x.detach() if self.rc == "stop_gradient" else x], 1))
-        if residual is not None:
-            out = out.add_(residual)
-        return out.relu_() if self.relu else out
+        out = self.se(self.unit(x))
+        return _close(torch.cat([out, x], 1) if self.rc == "outside_se" else out, residual, self.relu)
 
 
 class BasicBlock(nn.Module):

@@ -84,6 +84,19 @@ def test_rc_equals_its_formula_in_outputs_and_gradients(rc, training):
     torch.testing.assert_close(*(torch.autograd.grad(out, inputs, upstream) for out in (actual, expected)))
 
 
+@pytest.mark.parametrize("rc", ["copy", "stop_gradient"])
+@torch.no_grad()
+def test_rc_with_fixed_weights_is_one_convolution(rc, monkeypatch):
+    expand = Expansion(4, 16, rc).eval()
+    copy_layers([(expand.unit.bn, nn.BatchNorm2d(12))])
+    x, residual = torch.randn(2, 4, 3, 3), torch.randn(2, 16, 3, 3)
+    expected = F.relu(torch.cat([expand.unit.bn(expand.unit.conv(x)), x], 1) + residual)
+    backbones.fix_weights(expand)
+    torch.testing.assert_close(expand(x, residual), expected)
+    monkeypatch.delattr(torch, "cat")  # from the second call on, nothing is joined
+    torch.testing.assert_close(expand(x, residual), expected)
+
+
 @pytest.mark.parametrize(("name", "gradient"), [("rc_resnet29", 1), ("rcs_resnet29", 0)])
 def test_only_rc_s_stops_the_gradient_through_the_copy(name, gradient):
     expand = backbones.create(name, width=1 / 16).stages[0][0].expand
@@ -109,17 +122,19 @@ def test_rc_hands_its_bn_a_dense_gradient():
     expand, gradients = Expansion(4, 16, "copy"), []
     x = torch.randn(2, 4, 3, 3).contiguous(memory_format=torch.channels_last)
     nodes = []
-    expand.unit.register_forward_hook(lambda unit, inputs, output: nodes.append(output.grad_fn))
+    expand.unit.bn.register_forward_hook(lambda unit, inputs, output: nodes.append(output.grad_fn))
     out = expand(x, None)
     nodes[0].register_prehook(gradients.extend)
     out.backward(torch.ones_like(out))
     assert gradients[0].is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("training", [False, True])
-def test_selective_kernel_has_the_right_gradients_under_autocast(training):
+@pytest.mark.parametrize("bn", ["learning", "eval", "frozen"])
+def test_selective_kernel_has_the_right_gradients_under_autocast(bn):
     torch.manual_seed(0)
-    middle = SelectiveKernel(128, 1, 32).to(memory_format=torch.channels_last).train(training)
+    middle = SelectiveKernel(128, 1, 32).to(memory_format=torch.channels_last).train(bn != "eval")
+    if bn == "frozen":
+        backbones.freeze_bn(middle)
     middle.squeeze.eval()  # BN over two images would magnify the rounding
     x = torch.randn(2, 128, 32, 32).contiguous(memory_format=torch.channels_last)
     weights, upstream = [middle.near.conv.weight, middle.far.conv.weight], torch.randn_like(x)
