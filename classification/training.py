@@ -81,6 +81,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
     log_choices(given, config)
     model = _starting_model(config, weights, training)
     loader = Loader(training, config, model.framing)
+    splits = {"train_split": training.name, "val_split": validation.name, "val_digest": validation.digest}
     task: Task[Learner, Evaluation] = Task(
         model=Learner(model, config),
         files=training.files,
@@ -90,7 +91,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
             Classifier([Member.of(learner.model, runtime, {})], ViewOptions()), validation, tolerant=True
         ),
         val_size=len(validation),
-        save=lambda learner, path, _: learner.model.save(path, train_split=training.name, val_split=validation.name),
+        save=lambda learner, path, _: learner.model.save(path, **splits),
         metric="top1",
     )
     return config, task, training, validation

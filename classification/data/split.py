@@ -1,5 +1,6 @@
 """The one form that every layout is read into."""
 
+import hashlib
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,6 +37,13 @@ class Split:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def digest(self) -> str:
+        """Of the images' names and classes: the same wherever the data set lies."""
+        pairs = zip(self.labels.tolist(), self.files.tolist(), strict=True)
+        names = sorted(f"{self.classes[label]}/{file.rpartition('/')[2]}" for label, file in pairs)
+        return hashlib.sha1(os.fsencode("/".join(names))).hexdigest()
 
     def path(self, index: int) -> Path:
         return self.root / self.files[index]

@@ -15,6 +15,7 @@ from classification.model import PIXEL_MEAN, Model, Normalise
 from classification.training import Learner
 from classification.views import Framing
 from resight.devices import Runtime
+from resight.errors import UserError
 from resight.model_files import Weights
 from resight.recipes import from_recipe, saved_options, shipped_recipes
 from resight.weights import read_weights
@@ -79,6 +80,20 @@ def test_evaluation_never_takes_training_images_by_default(tmp_path, shapes, qui
         trained = train(TrainConfig(out=tmp_path / name, seed=7, **quick, **options))
         assert trained.evaluation.split.name == "held-out"
         assert evaluate(tmp_path / name, options["data"]).files.tolist() == trained.evaluation.files.tolist()
+
+
+def test_a_changed_folder_or_another_member_cannot_bring_training_images_in(tmp_path, write_shapes, shapes, quick):
+    data, run = write_shapes(tmp_path / "photos", 5), tmp_path / "run"
+    train(TrainConfig(data=data, out=run, **quick))
+    assert len(evaluate(run, data.rename(tmp_path / "moved")).files) == 3
+    with pytest.raises(UserError, match="may have been trained on"):
+        evaluate(run, write_shapes(data, 10))
+    assert len(evaluate(run, data, "all").files) == 30
+
+    weights = read_weights(run)
+    other = weights._replace(description=weights.description | {"train_split": "trainval"})
+    with pytest.raises(UserError, match="trained on 'val'"):
+        evaluate([weights, other], shapes)
 
 
 def test_unreadable_images_and_a_last_batch_of_one_do_not_end_a_run(tmp_path, write_shapes, quick):
