@@ -1,6 +1,7 @@
 """Runs of any task side by side. Those that differ only in their seed are one experiment, with a mean and a spread."""
 
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,9 +14,10 @@ from resight.console import print_table
 from resight.errors import UserError
 from resight.files import read_text
 from resight.plots import Curve, Panel, write_plot
-from resight.recipes import FREE_ON_RESUME, saved_options
+from resight.recipes import CONFIG_FILE, FREE_ON_RESUME, saved_options
 
 INCIDENTAL = {"seed", *FREE_ON_RESUME} - {"precision"}
+HISTORY_FILE = "metrics.jsonl"
 MAX_OPTIONS_IN_NAME = 3
 MAX_SCORES = 4
 
@@ -28,9 +30,7 @@ class Run(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
-        path, options = folder / "metrics.jsonl", saved_options(folder)
-        if not (options and path.is_file()):
-            raise UserError(f"{folder}: not a run with config.yaml and metrics.jsonl. Give a training's --out folder.")
+        path, options = folder / HISTORY_FILE, saved_options(folder)
         try:
             history = [json.loads(line) for line in read_text(path).splitlines() if line.strip()]
         except json.JSONDecodeError as error:
@@ -102,12 +102,14 @@ class Comparison:
             )
             for key, title in titles.items()
         ]
-        write_plot(path, [each.name for each in self.experiments], [panel for panel in panels if any(panel.curves)])
+        if not (panels := [panel for panel in panels if any(panel.curves)]):
+            raise UserError(f"{path}: nothing to plot, as no run has logged a step. Let one train first.")
+        write_plot(path, [each.name for each in self.experiments], panels)
 
 
 def compare(folders: Sequence[Path]) -> Comparison:
     groups: dict[str, list[Run]] = {}
-    for folder in {folder.resolve(): folder for folder in folders}.values():
+    for folder in {folder.resolve(): folder for folder in _only_runs(folders)}.values():
         run = Run.read(folder)
         # An unfinished run stands alone, so that it cannot pull a mean down.
         groups.setdefault(json.dumps(run.options, sort_keys=True) if run.scores else str(folder), []).append(run)
@@ -123,6 +125,17 @@ def compare(folders: Sequence[Path]) -> Comparison:
         return ", ".join(f"{name} {runs[0].options.get(name)}" for name in differing or ["backbone"])
 
     return Comparison([Experiment(title(runs), runs) for runs in groups.values()])
+
+
+def _only_runs(folders: Sequence[Path]) -> list[Path]:
+    """`runs/*` also names the folders that evaluate and predict write, and runs that have saved nothing yet."""
+    runs = [folder for folder in folders if (folder / CONFIG_FILE).is_file() and (folder / HISTORY_FILE).is_file()]
+    for other in (folder for folder in folders if folder not in runs):
+        complaint = f"{other}: not a run with {CONFIG_FILE} and {HISTORY_FILE}."
+        if not (runs and other.exists()):
+            raise UserError(f"{complaint} Give a training's --out folder.")
+        logging.getLogger("resight").warning("%s It is left out.", complaint)
+    return runs
 
 
 def _factor(key: str) -> int:

@@ -49,3 +49,14 @@ def test_mistakes_are_explained(tmp_path):
         compare([tmp_path])
     with pytest.raises(UserError, match=r"\.png"):
         compare([write_run(tmp_path / "a", [0, 1])]).plot(tmp_path / "a/metrics.jsonl")
+    with pytest.raises(UserError, match="nothing to plot"):
+        compare([write_run(tmp_path / "b", [])]).plot(tmp_path / "curves.png")
+
+
+def test_other_folders_among_the_runs_are_left_out_but_a_mistyped_one_is_not(tmp_path, caplog):
+    run = write_run(tmp_path / "a", [0, 1])
+    (tmp_path / "evaluation").mkdir()
+    assert len(compare([tmp_path / "evaluation", run]).experiments) == 1
+    assert "evaluation: not a run" in caplog.text
+    with pytest.raises(UserError, match="not a run"):
+        compare([run, tmp_path / "typo"])
