@@ -50,7 +50,8 @@ def extra(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError as error:
-        raise UserError(f"ONNX files need the export extra ({error}). Run: pip install 'resight[export]'") from None
+        remedy = 'In Resight\'s checkout, run: pip install ".[export]"'
+        raise UserError(f"ONNX files need the export extra ({error}). {remedy}") from None
     finally:
         del sys.modules["openvino_telemetry"]
         if telemetry:

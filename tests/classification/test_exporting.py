@@ -1,8 +1,10 @@
+import json
 import sys
 
 import numpy as np
 import pytest
 import torch
+from resight_tools import predict
 
 import classification
 from classification import Classifier, exporting
@@ -51,6 +53,15 @@ def test_the_file_scores_any_views_as_the_model_does(model, exported, make_image
         np.testing.assert_allclose(ours.scores, theirs.scores, atol=1e-4)
 
 
+def test_predict_runs_the_file(model, exported, make_image, tmp_path):
+    write_image(tmp_path / "photo.png", make_image())
+    predict.predict(predict.Config(source=tmp_path / "photo.png", model=str(exported), out=tmp_path / "out"))
+    (record,) = json.loads((tmp_path / "out/predictions.json").read_text())
+    expected = Classifier.load(model, device="cpu", precision="fp32")(make_image())
+    assert record["labels"] == expected.labels
+    np.testing.assert_allclose(record["scores"], expected.scores, atol=1e-4)
+
+
 def test_int8_stays_close(model, make_image, tmp_path):
     for number in range(12):
         write_image(tmp_path / "data" / "ab"[number % 2] / f"{number}.png", make_image(seed=number))
@@ -87,7 +98,7 @@ def test_files_that_are_refused(exported, tmp_path):
 
 def test_a_missing_extra_says_how_to_install_it(exported, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(UserError, match=r"resight\[export\]"):
+    with pytest.raises(UserError, match=r'pip install "\.\[export\]"'):
         read_exported(exported)
 
 

@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 import torch
 from resight_tools import export as command
+from resight_tools import predict
 
 import detection
 from detection import Detector, exporting
@@ -9,6 +12,7 @@ from detection.config import OutputOptions
 from detection.model import traced
 from detection.model.files import save_detector
 from resight.errors import UserError
+from resight.images import write_image
 
 pytest.importorskip("onnx")
 
@@ -78,6 +82,15 @@ def test_int8_keeps_the_score_in_a_smaller_file(int8, trained_detector, scenes):
     assert expected > 0.3
     assert detection.evaluate(int8, scenes).summary["AP50"] == pytest.approx(expected, abs=0.06)
     assert int8.stat().st_size < 0.5 * (trained_detector[0] / "model.safetensors").stat().st_size
+
+
+def test_predict_runs_the_file(int8, make_image, tmp_path):
+    write_image(tmp_path / "photo.png", make_image())
+    predict.predict(predict.Config(source=tmp_path / "photo.png", model=str(int8), out=tmp_path / "out", threshold=0.1))
+    (record,) = json.loads((tmp_path / "out/predictions.json").read_text())
+    expected = Detector.load(int8, threshold=0.1)(make_image())
+    assert record["labels"] == expected.labels != []
+    np.testing.assert_allclose(record["boxes"], expected.boxes, atol=0.01)
 
 
 def test_calibration_never_sees_the_scored_images(scenes):
