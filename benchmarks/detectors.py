@@ -30,7 +30,7 @@ HEIGHT, WIDTH, IMAGES, LR = 600, 800, 4, 1e-5
 ANCHORS = {"c4": (64, 128, 256, 512), "fpn": (32, 64, 128, 256, 512)}
 OUTPUT = {"c4": OutputOptions(), "fpn": OutputOptions(candidates=1000, proposals=1000)}
 SAMPLING = {"c4": SamplingOptions(), "fpn": SamplingOptions(train_candidates=2000, regions=512)}
-FITTING: dict[str, Any] = {"steps": 240, "size": 320, "max_size": 533, "regions": 32, "lr": 3e-4, "batch_size": 1}
+FITTING: dict[str, Any] = {"steps": 240, "size": 320, "regions": 32, "lr": 3e-4, "batch_size": 1}
 
 
 def model_file(arch: str, setting: Setting) -> Path:

@@ -48,7 +48,7 @@ def stock_twin(network: FasterRCNN, output: OutputOptions) -> StockRCNN:
     twin = StockRCNN(
         trunk,
         min_size=output.size,
-        max_size=output.max_size,
+        max_size=output.long_side,
         rpn_pre_nms_top_n_train=sampling.train_candidates,
         rpn_post_nms_top_n_train=sampling.train_proposals,
         rpn_pre_nms_top_n_test=output.candidates,

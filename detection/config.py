@@ -67,8 +67,8 @@ class OutputOptions(Options):
 
     size: PositiveInt = 600
     """Short side that images are resized to."""
-    max_size: PositiveInt = 1000
-    """Limit on their long side."""
+    max_size: PositiveInt | None = None
+    """Limit on their long side; by default five thirds of --size, so 1000 at 600."""
     tile: PositiveInt | None = None
     """Work on square tiles of this many pixels, each resized to --size: random ones in training, a grid in testing."""
     tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.2
@@ -84,11 +84,15 @@ class OutputOptions(Options):
     max_detections: PositiveInt = 100
     """Detections for each image, and the scorer's limit. Raised when the data need it."""
 
+    @property
+    def long_side(self) -> int:
+        return self.max_size or self.size * 5 // 3
+
     def scale(self, height: int, width: int) -> float:
         """The factor by which an image, or a tile, is resized."""
         if self.tile:
             return self.size / self.tile
-        return min(self.size / min(height, width), self.max_size / max(height, width))
+        return min(self.size / min(height, width), self.long_side / max(height, width))
 
 
 class AdditionOptions(Options):

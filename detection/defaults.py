@@ -23,7 +23,6 @@ PAPER: dict[str, Any] = {
 FITTED: dict[str, Any] = {
     "arch": "fpn",
     "optimizer": "adamw",
-    "weight_decay": 0.05,
     "clip_norm": 10.0,
     "scale_jitter": (0.8, 1.1),
     "min_score": 0.01,
@@ -49,6 +48,8 @@ HEADS_ON_GPU: dict[str, dict[str, Any]] = {
 }
 RATES = {"adamw": 5e-4, "adam": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
 """For a batch of two."""
+DECOUPLED_DECAY = 0.05
+"""For AdamW alone. In the other optimisers, decay is part of the gradient, and this much would swamp it."""
 
 SMALLEST_SIDE = 12
 """In resized pixels: objects much smaller than this fall between the cells of the finest map."""
@@ -72,6 +73,7 @@ def resolve(
         config = config.completed(**FITTED)
         device, heads = (ON_CPU, HEADS_ON_CPU) if on_cpu else (ON_GPU, HEADS_ON_GPU)
         choices = device | heads[config.arch] | {"backbone_lr": 0.2 if pretrained else 1}
+        choices |= {"weight_decay": DECOUPLED_DECAY} if config.optimizer == "adamw" else {}
         config = _fit_geometry(config, train, device["size"], stages)
         if not config.tile:
             choices |= _room_for(limit, config.completed(**choices))
@@ -94,7 +96,6 @@ def _with_rate(config: TrainConfig, rate: float) -> TrainConfig:
 def _fit_geometry(config: TrainConfig, train: Annotations, size: int, stages: tuple[Stage, ...]) -> TrainConfig:
     """Size, tiles, pyramid and anchors, from the sizes of the objects."""
     config = config.completed(size=size)
-    config = config.completed(max_size=config.size * 5 // 3)
     typical = np.median(object_sides(train, config))
     if typical < SMALLEST_SIDE and not config.given("tile"):
         in_pixels = np.median(object_sides(train, config.completed(tile=config.size)))

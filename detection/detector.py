@@ -16,7 +16,8 @@ from detection.inference.pipeline import Member, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.model import FasterRCNN
-from detection.model.files import SavedDetector
+from detection.model.files import SavedDetector, Validated
+from resight.config import DeviceOptions
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import UserError
 from resight.images import ImageSource, as_image
@@ -52,8 +53,7 @@ class Detector:
     batch_size: int = 1
     given: tuple[str, ...] = ()
     """The options that override what each model file says."""
-    val_split: str | None = None
-    """The split that the model was validated on."""
+    validated: Validated | None = None
     exported: str | None = None
     """The ONNX file that runs, if one does. Most options are fixed in it."""
 
@@ -68,7 +68,8 @@ class Detector:
             if len(files) > 1:
                 raise UserError(f"{exported[0].source}: an exported detector cannot join an ensemble. Give it alone.")
             return cls._of_exported(exported[0]).with_options(**options)
-        runtime = Runtime.choose(DetectorOptions(**options))
+        hardware = DetectorOptions(**options).only(DeviceOptions)
+        runtime = Runtime.choose(hardware)
         models = [SavedDetector.of(weights) for weights in files]
         members = []
         for model in models:
@@ -78,9 +79,9 @@ class Detector:
                 raise UserError(f"{model.source}: has other classes than {first.source}. An ensemble needs the same.")
             if model.output.tile != first.output.tile and "tile" not in options:
                 raise UserError(f"{model.source}: was trained on other tiles than {first.source}. Give --tile.")
-            saved = DetectorOptions(**model.output.model_dump(), threshold=model.threshold)
+            saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
             members.append(Member(runtime.place(model.build()), saved, columns))
-        return replace(cls.of(members, runtime), val_split=models[0].val_split).with_options(**options)
+        return replace(cls.of(members, runtime), validated=models[0].validated).with_options(**options)
 
     @classmethod
     def of(cls, members: Sequence[Member], runtime: Runtime) -> Self:
@@ -101,16 +102,16 @@ class Detector:
         model = SavedDetector.of(file)
         refine = file.description.get("refine", False)
         options = DetectorOptions(**model.output.model_dump(), threshold=model.threshold, refine=refine)
-        fixed = "max_size", "max_detections"  # as if given, so that nothing adapts them
-        return cls(model.architecture.classes, options, runner(file), 1, fixed, model.val_split, file.source)
+        fixed = ("max_detections",)  # as if given, so that nothing adapts it
+        return cls(model.architecture.classes, options, runner(file), 1, fixed, model.validated, file.source)
 
     def with_options(self, **options: Any) -> Self:
         """The same networks, tested another way."""
-        if "size" in options and "max_size" not in (*options, *self.given):
-            options["max_size"] = round(self.options.max_size * DetectorOptions(**options).size / self.options.size)
         chosen = DetectorOptions(**(self.options.model_dump() | options))
         if self.exported:
             require_unchanged(self.options, chosen, self.exported)
+        elif chosen.only(DeviceOptions) != self.options.only(DeviceOptions):
+            raise UserError("Give the device and the precision to Detector.load: this detector is already loaded.")
         return replace(self, options=chosen, given=(*self.given, *options))
 
     @overload

@@ -58,10 +58,12 @@ def evaluate(
     data: str | os.PathLike[str] = ".",
     split: str | None = None,
     predictions: str | os.PathLike[str] | None = None,
+    results: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> Evaluation:
     """Score a detector, or whatever `Detector.load` takes, or else a results file; by default on the validation split.
 
+    A model's detections are written to the folder `results`, if given. A split without labels then has no scores.
     The options are those of `ScoringOptions` and `DetectorOptions`.
     """
     scoring = ScoringOptions(**{name: options.pop(name) for name in ScoringOptions.model_fields if name in options})
@@ -73,11 +75,16 @@ def evaluate(
         if options:
             raise UserError(f"{predictions}: is scored as it is, so it takes no {', '.join(options)}.")
         return scored(truth, read_predictions(Path(predictions), truth), scoring, limit)
-    from detection.running import detect_split, prepare  # scoring a file needs no torch
+    from detection.running import detect_split, prepare, write_results  # scoring a file needs no torch
 
     assert model is not None
     detector, truth = prepare(model, data, split, **options)
-    return scored(truth, detect_split(detector, truth).predictions, scoring, detector.options.max_detections)
+    found = detect_split(detector, truth).predictions
+    if results is not None:
+        write_results(Path(results), found, truth)
+        if not truth.labelled:
+            return Evaluation(truth, found, Scores({}, {}, None, {}))
+    return scored(truth, found, scoring, detector.options.max_detections)
 
 
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:

@@ -57,7 +57,7 @@ def export(
     if (threshold := reference.options.threshold) is not None and threshold < reference.options.min_score:
         reference = reference.with_options(min_score=threshold)
     chosen = reference.options
-    files = [] if data is None else _training_files(Path(data), saved.val_split)
+    files = [] if data is None else _training_files(Path(data), saved.validated.split if saved.validated else None)
     real = list(_views(exporting.spread(files[1::2] or files, exporting.CHECKED_IMAGES), chosen))
     open_graph = _trace(saved, chosen)
 
@@ -82,7 +82,7 @@ def export(
         )
     description = {"task": "detection", "classes": saved.architecture.classes, "int8": int8, "refine": chosen.refine}
     parts = {"architecture": saved.architecture.model_dump(), "output": chosen.only(OutputOptions).model_dump()}
-    describe(graph, description | parts | {"threshold": chosen.threshold, "val_split": saved.val_split})
+    describe(graph, description | parts | {"threshold": chosen.threshold, "validated": saved.validated})
 
     def check(file: Exported) -> None:
         run = Detector.load(file).run
@@ -107,7 +107,7 @@ class _TracedOptions(DetectorOptions):
             return super().scale(height, width)
         # Not `size / side`, which is traced as a reciprocal: OpenVINO loses one that follows a reduction.
         short, long = torch.minimum(height.float(), width.float()), torch.maximum(height.float(), width.float())
-        return torch.minimum(torch.tensor(float(self.size)) / short, torch.tensor(float(self.max_size)) / long)
+        return torch.minimum(torch.tensor(float(self.size)) / short, torch.tensor(float(self.long_side)) / long)
 
 
 class _TracedNetwork(FasterRCNN):
@@ -144,7 +144,7 @@ def _trace(saved: SavedDetector, options: DetectorOptions) -> Graph:
     network = _TracedNetwork(saved.architecture)
     load_all(network, saved.tensors, saved.source)
     # Counts are written into the graph, but sizes are not: a thin strip traces the same graph, and quickly.
-    example = torch.from_numpy(exporting.made_up_images(options.max_size)[0][:40]), torch.tensor(0.0)
+    example = torch.from_numpy(exporting.made_up_images(options.long_side)[0][:40]), torch.tensor(0.0)
     outputs = {name: {0: "detections"} for name in Found._fields}
     return exporting.trace(_Pipeline(network, options), example, exporting.IMAGE | {"min_score": {}}, outputs)
 

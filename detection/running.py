@@ -9,11 +9,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.data import Annotations, Predictions, match_classes, read_split, split_names
+from detection.data import (
+    Annotations,
+    Predictions,
+    match_classes,
+    read_split,
+    split_names,
+    write_coco_results,
+    write_voc_results,
+)
 from detection.data.images import read_annotated
 from detection.data.sources import HOLDOUT
 from detection.detector import Detector
 from detection.metrics.scoring import COCO_LIMIT, detection_limit
+from detection.model.files import Validated
 from resight import distributed
 from resight.console import progress
 from resight.devices import Runtime
@@ -39,10 +48,24 @@ def prepare(
     """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
     detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
     distributed.join(Runtime.choose(detector.options).device)
-    if split is None and detector.val_split and detector.val_split.removesuffix(HOLDOUT) in split_names(Path(data)):
-        split = detector.val_split
-    truth = read_split(Path(data), split)
+    truth = read_split(Path(data), split) if split else _unseen_split(Path(data), detector.validated)
     return fitted_to(detector, truth), truth
+
+
+def _unseen_split(data: Path, validated: Validated | None) -> Annotations:
+    whole = validated.split.removesuffix(HOLDOUT) if validated else None
+    if validated is None or whole not in split_names(data):
+        return read_split(data)
+    same_name = read_split(data, validated.split)
+    if whole == validated.split or same_name.digest == validated.digest:
+        return same_name
+    default = read_split(data)
+    if default.name == validated.split:  # a part of other images is another part, and may have been trained on
+        raise UserError(
+            f"{data}: not the images from which training held a part out, so any of them may have been trained on. "
+            f"If all are new to the model, give --split {whole}."
+        )
+    return default
 
 
 def fitted_to(detector: Detector, truth: Annotations) -> Detector:
@@ -105,3 +128,11 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
         raise UserError(problems[0].message)
     predictions = Predictions(*map(np.concatenate, zip(*(rows[index] for index in sorted(rows)), strict=True)))
     return Detected(predictions.take(predictions.labels >= 0), problems, sum(share[2] for share in shares) / len(rows))
+
+
+def write_results(folder: Path, predictions: Predictions, truth: Annotations) -> None:
+    """In the forms that COCO's and VOC's test servers take."""
+    if distributed.rank() == 0:
+        write_coco_results(folder / "results.json", predictions, truth)
+        write_voc_results(folder / "voc", predictions, truth)
+        log.info("Wrote the detections to %s and %s.", folder / "results.json", folder / "voc")

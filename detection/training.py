@@ -10,17 +10,18 @@ import torch
 import backbones
 from detection.config import AugmentationOptions, DetectorOptions, OutputOptions, SamplingOptions, TrainConfig
 from detection.data import Annotations, read_training
-from detection.data.images import check_sizes
+from detection.data.images import check_sizes, without_copies
 from detection.data.loading import Loader, aspect_groups
 from detection.detector import detector_of
 from detection.evaluation import Evaluation, scored
 from detection.model import FasterRCNN
-from detection.model.files import save_detector
+from detection.model.files import Validated, save_detector
 from detection.report import write_report
 from detection.running import detect_split
 from detection.transfer import starting_network
 from resight import distributed
 from resight.devices import Runtime
+from resight.report.page import counted
 from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
 from resight.training.batches import moved
 
@@ -33,9 +34,13 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     """Train a detector into the run folder `config.out`, and score its final weights."""
     given, runtime = start(config)
     training, validation = read_training(given.data, given.train_split, given.val_split)
+    training = without_copies(training, validation)
+    ignored = int(training.ignored.sum())
     log.info(
-        "Training on %d images with %d objects of %d classes and validating on %d, on %s.",
-        *(len(training), np.count_nonzero(~training.ignored), len(training.classes), len(validation), runtime),
+        "Training on %s with %s of %s and validating on %d, on %s.",
+        counted(len(training), "image"),
+        counted(len(training.boxes) - ignored, "object") + (f" (and {ignored} crowd or difficult)" if ignored else ""),
+        *(counted(len(training.classes), "class", "classes"), len(validation), runtime),
     )
     check_sizes(training)
     check_sizes(validation)
@@ -43,6 +48,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     log_choices(given, config)
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages)
+    validated = Validated(validation.name, validation.digest)
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
         files=training.files,
@@ -51,7 +57,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         validate=lambda model: _validate(model, validation, config, runtime),
         val_size=len(validation),
         save=lambda model, path, scores: save_detector(
-            path, model, config, scores.threshold if scores else None, validation.name
+            path, model, config, scores.threshold if scores else None, validated
         ),
         metric="AP" if config.metric == "coco" else "mAP",
         lr_scales=dict.fromkeys(("backbone.stem", "backbone.stages", "roi_heads.stage"), config.backbone_lr),

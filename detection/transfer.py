@@ -61,10 +61,7 @@ def starting_backbone(
 
 def _load_backbone(backbone: backbones.Backbone, weights: Weights) -> None:
     tensors = {key: tensor for key, tensor in weights.tensors.items() if not key.startswith("preprocess.")}
-    try:
-        log.info("%s: %s.", weights.source, backbones.load_weights(backbone, tensors))
-    except UserError as error:
-        raise UserError(f"{weights.source}: {error}") from None
+    log.info("%s: %s.", weights.source, load_all(backbone, tensors, weights.source))
 
 
 def normalisation(backbone: str, weights: Weights | None) -> tuple[Any, Any]:
@@ -96,7 +93,9 @@ def _from_detector(
     with torch.device("meta"):
         stages = backbones.create(before.backbone, num_classes=0, dense=True, **before.backbone_options).specs
     config = resolve(config, train, val, on_cpu, stages, pretrained=True)
-    network = FasterRCNN(_architecture(config, train, **before.model_dump() | {"frozen_bn": True}))
+    # BN cannot measure with torchvision's eps of 0.
+    changes = {"frozen_bn": True} | ({"bn_eps": before.bn_eps or None} if config.recompute_bn else {})
+    network = FasterRCNN(_architecture(config, train, **before.model_dump() | changes))
 
     places = match_classes(train.classes, before.classes)
     carried = {0: 0} | {new + 1: old + 1 for new, old in enumerate(places) if old is not None}  # 0 is background

@@ -42,10 +42,11 @@ def run(
 def _build(config_type: type[Config], values: dict[str, Any]) -> Config:
     values = {name: None if value in ("null", ["null"]) else value for name, value in values.items()}
     recipe = values.pop("config", None)
+    saved = saved_options(Path(values["out"])) if values.get("resume") and "out" in values else {}
+    if saved:  # `train` reads the rest of them
+        values.setdefault("data", saved.get("data"))
     if recipe and issubclass(config_type, LoopOptions):
         return from_recipe(config_type, recipe, **values)
-    if values.get("resume") and "out" in values:
-        values = saved_options(Path(values["out"])) | values
     return config_type(**values)
 
 

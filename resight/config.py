@@ -86,6 +86,11 @@ class Options(BaseModel):
         return f"{flag(name)}: {fault['msg']}, not {fault['input']!r}."
 
 
+def model_path(source: str | Path) -> Path:
+    """A run folder stands for its final model."""
+    return Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
+
+
 def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
@@ -219,4 +224,5 @@ class LoopOptions(DeviceOptions, OptimizerOptions, RunOptions):
             return str(value.resolve()) if isinstance(value, Path) else value
 
         values = {name: plain(value) for name, value in self}
-        return values | ({"weights": plain(Path(self.weights))} if Path(self.weights).exists() else {})
+        weights = model_path(self.weights)
+        return values | ({"weights": plain(weights)} if weights.is_file() else {})

@@ -92,6 +92,8 @@ def write_image(path: Path, image: np.ndarray) -> None:
 def _to_8_bits(image: np.ndarray) -> np.ndarray:
     if image.dtype == np.uint8:
         return image
+    if image.dtype == np.uint16 and np.ptp(image) >= 2**14:  # more than any sensor's 14 bits, so the range is meant
+        return (image / np.float32(257)).round().astype(np.uint8)
     # Sensors fill a small part of 16 bits. A guess at their depth would make the brightness jump between like images.
     values = image.astype(np.float32)
     finite = np.isfinite(values)

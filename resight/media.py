@@ -14,6 +14,7 @@ from resight.console import progress
 from resight.errors import Problem, UserError
 from resight.files import replacing, write_json
 from resight.images import is_image, read_image, walk, write_image
+from resight.report.page import counted
 from resight.threads import prefetched
 
 log = logging.getLogger("resight")
@@ -46,7 +47,7 @@ def annotate(annotator: Annotator, sources: Sequence[Path], out: Path) -> list[P
         if records:
             listing = out / "predictions.json"
             write_json(listing, records + [{"file": file, "error": message} for file, message in problems])
-            log.info("Wrote %s, for %d images.", listing, len(records))
+            log.info("Wrote %s, for %s.", listing, counted(len(records), "image"))
     if not records:
         raise UserError(problems[0].message)
     for problem in problems:

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from resight.config import model_path
 from resight.errors import UserError
 from resight.files import read_text
 from resight.model_files import Weights, read_model, require_finite
@@ -21,6 +22,7 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 _PUBLISHED = "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d wide_resnet50_2 inception_v3"
 IMAGENET_WEIGHTS = {name: f"timm/{name}.tv_in1k" for name in _PUBLISHED.split()}
+IMAGENET_WEIGHTS |= {"resnext50": "timm/resnext50_32x4d.tv_in1k", "wide_resnet50": "timm/wide_resnet50_2.tv_in1k"}
 
 
 def starting_weights(source: str, backbone: str | None) -> Weights | None:
@@ -46,7 +48,7 @@ def read_weights(source: str | Path) -> Weights:
     """Read a model file, a run folder's final model, a state dict, or weights by hub or torchvision name."""
     if is_onnx(source):
         raise UserError(f"{source}: an exported model can only be run. Give the model file that it was made from.")
-    path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
+    path = model_path(source)
     if path.is_file():
         weights = read_model(path) if path.suffix == ".safetensors" else _read_state_dict(path)
     elif re.fullmatch(r"\w+_Weights\.\w+|fasterrcnn_\w+", str(source)):

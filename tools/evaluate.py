@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,9 @@ from resight.errors import UserError
 from resight.files import unused_path, write_json
 
 log = logging.getLogger("resight")
+
+Scored = tuple[Any, Any, Callable[..., None]]
+"""An evaluation, the paper's table of its steps if there is one, and the function that writes its report."""
 
 
 class Inputs(JsonOptions):
@@ -50,88 +53,65 @@ def evaluate(config: Config) -> None:
     if bool(config.model) == bool(config.predictions):
         raise UserError("Give either --model or --predictions.")
     config.check_json("summary")
-    options = config.given_beyond(Inputs)
     out = config.out or unused_path(Path("runs/evaluation"))
     if (out / "config.yaml").exists():
         raise UserError(f"{out}: holds a training run, whose report would be lost. Choose another --out.")
-    if config.predictions:
-        if config.ablate:
-            raise UserError("--ablate needs --model.")
-        if config.metric == "ilsvrc-loc":
-            return _evaluate_localization(config, out, [], options)
-        evaluation = detection.evaluate(None, config.data, config.split, config.predictions, **options)
-        return _finish(config, out, evaluation)
+    models, task = [], "localization" if config.metric == "ilsvrc-loc" else "detection"
+    if config.model:
+        from resight_tools.tasks import read_models_and_task
 
-    from detection.localization.files import is_localizer
-    from detection.model.files import is_detector
-    from resight.weights import read_models
-
-    models = read_models(config.model)
-    if is_localizer(models[0]) or config.metric == "ilsvrc-loc":
-        return _evaluate_localization(config, out, models, options)
-    if is_detector(models[0]):
-        return _evaluate_detector(config, out, models, options)
-    if config.ablate:
-        raise UserError(f"{models[0].source}: --ablate needs a detector.")
-    _finish(config, out, classification.evaluate(models, config.data, config.split, **options))
-
-
-def _evaluate_detector(config: Config, out: Path, models: list[Any], options: dict[str, Any]) -> None:
-    from detection.data import write_coco_results, write_voc_results
-    from detection.evaluation import scored
-    from detection.running import detect_split, prepare
-
-    if config.ablate:
-        ablation = detection.ablate(models, config.data, config.split, **options)
-        return _finish(config, out, ablation.last, ablation)
-    options = {name: value for name, value in options.items() if name not in ScoringOptions.model_fields}
-    detector, truth = prepare(models, config.data, config.split, **options)
-    predictions = detect_split(detector, truth).predictions
-    if _writes():
-        write_coco_results(out / "results.json", predictions, truth)
-        write_voc_results(out / "voc", predictions, truth)
-        log.info("Wrote the detections to %s and %s.", out / "results.json", out / "voc")
-    if truth.labelled:
-        _finish(config, out, scored(truth, predictions, config, detector.options.max_detections))
-    else:
-        log.info("'%s' has no labels, so its test server must score them.", truth.name)
-
-
-def _evaluate_localization(config: Config, out: Path, models: list[Any], options: dict[str, Any]) -> None:
-    from resight_tools import localizing
-
-    from detection import localization
-
-    if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
-        raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
-    if models:
-        localizer, classify = localizing.load(models, options)
-        return _finish(config, out, localization.evaluate(localizer, config.data, config.split, classify))
-    _finish(config, out, localization.evaluate(None, config.data, config.split, None, config.predictions, **options))
-
-
-def _finish(config: Config, out: Path, evaluation: Any, ablation: Any = None) -> None:
-    if hasattr(evaluation, "oracle"):
-        from detection.localization.report import write_report
-
-        ablation = evaluation
-    elif hasattr(evaluation, "truth"):
-        from detection.report import write_report  # type: ignore[assignment]
-    else:
-        from classification.report import write_report  # type: ignore[assignment]
-
-    if not _writes():
+        models, task = read_models_and_task(config.model, config.given_beyond(Inputs))
+    if config.metric == "ilsvrc-loc" and task == "detection":
+        raise UserError(f"{config.model[0]}: --metric ilsvrc-loc needs a localizer. Train one with train_loc.")
+    if config.ablate and not (models and task == "detection"):
+        raise UserError("--ablate needs a detector as --model.")
+    score = {"classification": _classification, "detection": _detection, "localization": _localization}[task]
+    evaluation, table, write_report = score(config, models, out)
+    if os.environ.get("RANK", "0") != "0":
         return
-    (ablation or evaluation).print()
+    if not evaluation.summary:
+        log.info("The split has no labels, so its test server must score the detections.")
+        return
+    (table or evaluation).print()
     if config.json:
         scores = {"summary": evaluation.summary, "per_class": evaluation.per_class}
-        write_json(config.json, scores | ({"ablation": ablation.as_json()} if ablation else {}), indent=2)
+        write_json(config.json, scores | ({"ablation": table.as_json()} if table else {}), indent=2)
     write_report(out / "report.html", evaluation, options=config.model_dump(mode="json", exclude_unset=True))
     log.info("Wrote %s.", out / "report.html")
 
 
-def _writes() -> bool:
-    return os.environ.get("RANK", "0") == "0"
+def _classification(config: Config, models: list[Any], _: Path) -> Scored:
+    from classification.report import write_report
+
+    return classification.evaluate(models, config.data, config.split, **config.given_beyond(Inputs)), None, write_report
+
+
+def _detection(config: Config, models: list[Any], out: Path) -> Scored:
+    from detection.report import write_report
+
+    options = config.given_beyond(Inputs)
+    if config.ablate:
+        table = detection.ablate(models, config.data, config.split, out, **options)
+        return table.last, table, write_report
+    evaluation = detection.evaluate(models or None, config.data, config.split, config.predictions, out, **options)
+    return evaluation, None, write_report
+
+
+def _localization(config: Config, models: list[Any], _: Path) -> Scored:
+    from resight_tools import localizing
+
+    from detection import localization
+    from detection.localization.report import write_report
+
+    options = config.given_beyond(Inputs)
+    if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
+        raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
+    if models:
+        localizer, classify = localizing.load(models, options)
+        evaluation = localization.evaluate(localizer, config.data, config.split, classify)
+    else:
+        evaluation = localization.evaluate(None, config.data, config.split, None, config.predictions, **options)
+    return evaluation, evaluation, write_report
 
 
 def main(argv: Sequence[str] | None = None) -> None:

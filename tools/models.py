@@ -28,12 +28,10 @@ def models(options: ModelOptions) -> None:
     import torch
 
     import backbones
-    from backbones.catalogue import ALIASES
     from classification.defaults import SMALL
     from classification.model import usual_size
     from resight.weights import IMAGENET_WEIGHTS
 
-    published = {ALIASES.get(name, name): source for name, source in IMAGENET_WEIGHTS.items()}
     rows = []
     for name in (name for name in backbones.names() if (options.match or "").lower() in name):
         own_size = usual_size(name, {})
@@ -42,7 +40,9 @@ def models(options: ModelOptions) -> None:
         with torch.device("meta"):
             net = backbones.create(name, classes)
         parameters, macs = backbones.count(net, size)
-        rows.append((name, size, classes, f"{parameters / 1e6:.2f}", f"{macs / 1e9:.2f}", published.get(name, "")))
+        rows.append(
+            (name, size, classes, f"{parameters / 1e6:.2f}", f"{macs / 1e9:.2f}", IMAGENET_WEIGHTS.get(name, ""))
+        )
     if not rows:
         raise UserError(f"No backbone's name contains '{options.match}'. Leave --match out to list them all.")
     print_table(["Backbone", "Image", "Classes", "Parameters, M", "GMACs", "ImageNet weights"], rows)

@@ -39,19 +39,17 @@ class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
 def predict(config: Config) -> None:
     """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses."""
     from resight_tools import localizing
+    from resight_tools.tasks import read_models_and_task
 
-    from detection.localization.files import is_localizer
-    from detection.model.files import is_detector
     from resight.files import unused_path
     from resight.media import Annotator, annotate
-    from resight.weights import read_models
 
     options = config.given_beyond(Inputs)
-    models = read_models(config.model)
+    models, task = read_models_and_task(config.model, options)
     out = config.out or unused_path(Path("runs/predictions"))
-    if is_localizer(models[0]):
+    if task == "localization":
         return localizing.predict(models, options, config.source, out, config.draw)
-    describe, draw = (_detecting if is_detector(models[0]) else _classifying)(models, options)
+    describe, draw = (_detecting if task == "detection" else _classifying)(models, options)
     annotate(Annotator(describe, draw if config.draw else None), config.source, out)
 
 

@@ -3,6 +3,8 @@
 Shapes: N images, M usable boxes, K boxes as the file states them, C classes.
 """
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -71,6 +73,11 @@ class Annotations:
     def ignored(self) -> np.ndarray:
         """[M] regions that are neither objects to find nor background."""
         return self.crowd | self.difficult
+
+    @property
+    def digest(self) -> str:
+        """Of the images' names: the same wherever the data set lies."""
+        return hashlib.sha1(os.fsencode("/".join(sorted(Path(file).stem for file in self.files.tolist())))).hexdigest()
 
     def rows(self, image: int) -> slice:
         return slice(int(self.starts[image]), int(self.starts[image + 1]))

@@ -1,12 +1,19 @@
 """A split's images, checked against the sizes that its boxes were drawn on."""
 
+import hashlib
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
 from detection.data.annotations import Annotations
-from resight.errors import UserError
+from detection.data.repair import log, log_problems
+from resight.errors import Problem, UserError
+from resight.files import read_bytes
 from resight.images import image_size, read_image
 
 MAX_CHECKED = 5000
@@ -32,6 +39,40 @@ def check_sizes(split: Annotations) -> None:
     if complaints:
         others = f" check_data lists {len(complaints) - 1} more like it." if len(complaints) > 1 else ""
         raise UserError(complaints[0] + others)
+
+
+def without_copies(train: Annotations, val: Annotations) -> Annotations:
+    """The training images, less those whose file is a copy of a validation image's."""
+    val_files, val_by_size = set(val.files.tolist()), defaultdict(list)
+    for file in val_files:
+        val_by_size[_file_size(file)].append(file)
+
+    def is_copy(file: str) -> bool:
+        # A file that is itself in both splits was asked for. Only files of equal size need to be read.
+        size = _file_size(file)
+        return size > 0 and size in val_by_size and file not in val_files and _digest(file) in digests_of_size(size)
+
+    digests_of_size = cache(lambda size: set(map(_digest, val_by_size[size])))
+    copies = np.array([is_copy(file) for file in train.files.tolist()])
+    if copies.all():
+        log.warning("Every training image is a copy of a validation image: the scores will flatter.")
+    elif copies.any():
+        problems = tuple(
+            Problem(file, "image left out, being a copy of a validation image") for file in train.files[copies].tolist()
+        )
+        log_problems(problems)
+        return replace(train.subset(~copies), problems=train.problems + problems)
+    return train
+
+
+def _digest(file: str) -> bytes:
+    return hashlib.sha1(read_bytes(Path(file))).digest()
+
+
+def _file_size(file: str) -> int:
+    with suppress(OSError):
+        return Path(file).stat().st_size
+    return 0
 
 
 def _mismatch(split: Annotations, index: int, size: tuple[int, ...]) -> str | None:

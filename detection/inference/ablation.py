@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from detection.config import ScoringOptions
 from detection.detector import Detector
 from detection.evaluation import Evaluation, scored
 from detection.model.files import SavedDetector
-from detection.running import detect_split, fitted_to, prepare
+from detection.running import detect_split, fitted_to, prepare, write_results
 from resight.console import percent, print_table
 from resight.errors import UserError
 from resight.model_files import Weights
@@ -52,7 +53,11 @@ class Ablation:
 
 
 def ablate(
-    model: Source | Sequence[Source], data: str | os.PathLike[str], split: str | None = None, **options: Any
+    model: Source | Sequence[Source],
+    data: str | os.PathLike[str],
+    split: str | None = None,
+    results: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Ablation:
     """Score each addition on top of those before it.
 
@@ -86,4 +91,7 @@ def ablate(
         rows.append(row("+ flip", best, flip=True))
     if len(models) > 1:
         rows.append(row(f"+ ensemble of {len(models)}", models))
-    return Ablation(rows)
+    ablation = Ablation(rows)
+    if results is not None:
+        write_results(Path(results), ablation.last.predictions, truth)
+    return ablation

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor
+from torch import Tensor, nn
 
 import backbones
 from detection.config import Architecture, OutputOptions
@@ -14,13 +14,19 @@ from resight.errors import UserError
 from resight.model_files import Weights, write_model
 
 
+class Validated(NamedTuple):
+    """The images that a model was validated on."""
+
+    split: str
+    digest: str
+
+
 class SavedDetector(NamedTuple):
     architecture: Architecture
     output: OutputOptions
     threshold: float | None
     """The score that gave the best F1 in validation."""
-    val_split: str | None
-    """The split that it was validated on."""
+    validated: Validated | None
     tensors: Mapping[str, Tensor]
     source: str
 
@@ -33,7 +39,8 @@ class SavedDetector(NamedTuple):
             architecture, output = Architecture(**description["architecture"]), OutputOptions(**description["output"])
         except (KeyError, TypeError, UserError) as error:
             raise UserError(f"{source}: its description is damaged ({error}). Copy the file again.") from None
-        return cls(architecture, output, description.get("threshold"), description.get("val_split"), tensors, source)
+        validated = Validated(*description["validated"]) if description.get("validated") else None
+        return cls(architecture, output, description.get("threshold"), validated, tensors, source)
 
     def build(self) -> FasterRCNN:
         network = FasterRCNN(self.architecture)
@@ -48,15 +55,19 @@ def is_detector(weights: Weights) -> bool:
 
 
 def save_detector(
-    path: Path, network: FasterRCNN, output: OutputOptions, threshold: float | None = None, val_split: str | None = None
+    path: Path,
+    network: FasterRCNN,
+    output: OutputOptions,
+    threshold: float | None = None,
+    validated: Validated | None = None,
 ) -> None:
     description = {"architecture": network.architecture.model_dump(), "output": output.only(OutputOptions).model_dump()}
     write_model(
-        path, network.state_dict(), {"task": "detection", **description, "threshold": threshold, "val_split": val_split}
+        path, network.state_dict(), {"task": "detection", **description, "threshold": threshold, "validated": validated}
     )
 
 
-def load_all(network: FasterRCNN, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:
+def load_all(network: nn.Module, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:
     """Fill every tensor of the network and use every one given, or fail."""
     try:
         return backbones.load_weights(network, tensors)

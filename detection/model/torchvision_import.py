@@ -12,7 +12,7 @@ from resight.errors import UserError
 from resight.model_files import Weights
 from resight.weights import IMAGENET_MEAN, IMAGENET_STD
 
-OUTPUT = OutputOptions(size=800, max_size=1333, candidates=1000, proposals=1000, min_score=0.05, nms=0.5)
+OUTPUT = OutputOptions(size=800, candidates=1000, proposals=1000, min_score=0.05, nms=0.5)
 
 _RENAMES = (
     # The released v1 file predates the `.0` in the first two.

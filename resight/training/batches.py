@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from resight import distributed
 from resight.config import LoopOptions
+from resight.errors import UserError
 from resight.training.task import Batch, Task
 
 MAX_DEFAULT_WORKERS = 12
@@ -30,6 +31,8 @@ class BatchPlan:
 
     @classmethod
     def of(cls, task: Task[Any, Any], config: LoopOptions) -> "BatchPlan":
+        if config.accumulate > config.batch_size:
+            raise UserError(f"--accumulate: a batch of {config.batch_size} cannot make {config.accumulate} passes.")
         groups = np.zeros(len(task.files), np.int8) if task.groups is None else task.groups
         return cls(groups, config.batch_size, config.accumulate, config.seed)
 

@@ -47,7 +47,12 @@ class Trained(Generic[Evaluation]):
 def fit(task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> Trained[Evaluation]:
     """Train, and fill the run folder. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt or SystemExit."""
     with explaining_out_of_memory("Raise --accumulate, or lower --batch-size or the image size."):
-        return _Run(task, config, runtime).train()
+        run = _Run(task, config, runtime)
+        try:
+            return run.train()
+        except Exception:
+            run.folder.release_if_unsaved()
+            raise
 
 
 class _Run(Generic[Model, Evaluation]):
@@ -57,7 +62,7 @@ class _Run(Generic[Model, Evaluation]):
         self.total_steps = config.steps or (config.epochs or 1) * self.plan.steps_per_epoch
         self.updater = Updater(task.model, config, runtime, task.lr_scales)
         self.folder = RunFolder(config)
-        self.state = self.folder.restore(self.updater, len(task.files)) if config.resume else RunState()
+        self.state = self.folder.restore(self.updater, self.plan) if config.resume else RunState()
         self.unrecorded: list[dict[str, float]] = []
         self.failures: deque[int] = deque(maxlen=MAX_FAILED_STEPS)
         self.saved_at = self.validated_at = self.state.seconds
@@ -183,7 +188,7 @@ class _Run(Generic[Model, Evaluation]):
             self.task.save(self.updater.evaluated, self.folder.path / f"{name}.safetensors", evaluation)
 
     def _save_state(self) -> None:
-        self.folder.save(self.state, self.updater, len(self.task.files))
+        self.folder.save(self.state, self.updater, self.plan)
         self.saved_at = self.state.seconds
 
     def _stop(self, signal_number: int) -> None:

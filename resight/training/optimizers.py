@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import torch
@@ -37,7 +38,7 @@ class TensorFlowRMSProp(Optimizer):
 
 def peak_lr(options: OptimizerOptions, batch_size: int) -> float:
     """The rate for the real batch size: in proportion, or with its square root for Adam."""
-    ratio = batch_size / (options.lr_batch_size or options.batch_size)
+    ratio = batch_size / (options.lr_batch_size or batch_size)
     return options.lr * (ratio**0.5 if options.optimizer in ("adam", "adamw") else ratio)
 
 
@@ -53,5 +54,9 @@ def build_optimizer(model: nn.Module, options: OptimizerOptions, lr_scales: Mapp
         return TensorFlowRMSProp(groups, options.lr, options.momentum)
     if options.optimizer == "sgd":
         nesterov = options.nesterov and options.momentum > 0
-        return SGD(groups, options.lr, options.momentum, nesterov=nesterov, fused=True)
+        sgd = SGD(groups, options.lr, options.momentum, nesterov=nesterov, fused=True)
+        # Fused SGD would leave these uninitialised if the loss scaler skipped its first step.
+        for weight in chain(*members.values()) if options.momentum else ():
+            sgd.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
+        return sgd
     return (AdamW if options.optimizer == "adamw" else Adam)(groups, options.lr, (options.momentum, 0.999), fused=True)

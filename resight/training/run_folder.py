@@ -15,10 +15,11 @@ from resight.errors import UserError
 from resight.files import write_bytes, write_text
 from resight.model_files import require_finite
 from resight.recipes import CONFIG_FILE
+from resight.training.batches import BatchPlan
 from resight.training.schedules import RunState
 from resight.training.updates import Updater
 
-STATE_FILE = "resume.pt"
+STATE_FILE, METRICS_FILE = "resume.pt", "metrics.jsonl"
 STATE_VERSION = 1
 
 
@@ -36,24 +37,30 @@ class RunFolder:
         state.history.append(values)
         if self.writes:
             # Rewritten whole, so that a resumed run drops the lines that it is about to repeat.
-            write_text(self.path / "metrics.jsonl", "".join(json.dumps(line) + "\n" for line in state.history))
+            write_text(self.path / METRICS_FILE, "".join(json.dumps(line) + "\n" for line in state.history))
         if self._events:
             for name, value in values.items():
                 if value is not None and name != "step":
                     self._events.add_scalar(name, value, state.step)
             self._events.flush()
 
-    def save(self, state: RunState, updater: Updater[Any], samples: int) -> None:
+    def save(self, state: RunState, updater: Updater[Any], plan: BatchPlan) -> None:
         path = self.path / STATE_FILE
         require_finite(dict(updater.model.named_parameters()), f"{path} was not written: training has diverged")
         if self.writes:
             # Through memory, because torch.save reports a full disk as an internal error.
             content = io.BytesIO()
-            saved = {"run": dataclasses.asdict(state), "updater": updater.state_dict(), "samples": samples}
+            saved = {"run": dataclasses.asdict(state), "updater": updater.state_dict(), "plan": _described(plan)}
             torch.save(saved | {"format_version": STATE_VERSION}, content)
             write_bytes(path, content.getbuffer())
 
-    def restore(self, updater: Updater[Any], samples: int) -> RunState:
+    def release_if_unsaved(self) -> None:
+        """After a failure. A run that saved nothing must not stand in the way of the corrected command."""
+        if self.writes and not (self.path / STATE_FILE).exists() and not any(self.path.glob("*.safetensors")):
+            for name in CONFIG_FILE, METRICS_FILE:
+                (self.path / name).unlink(missing_ok=True)
+
+    def restore(self, updater: Updater[Any], plan: BatchPlan) -> RunState:
         """The saved state, loaded into `updater` too; a fresh one if the run has not saved yet."""
         path = self.path / STATE_FILE
         remedy = "Start a new run with --weights set to this run's model."
@@ -66,9 +73,17 @@ class RunFolder:
             updater.load_state_dict(saved["updater"])
         except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, ValueError):
             raise UserError(f"{path}: damaged, or saved for other classes. {remedy}") from None
-        if saved["samples"] != samples:
-            raise UserError(f"{path}: saved for {saved['samples']} training images, but there are {samples}. {remedy}")
+        if saved["plan"] != _described(plan):
+            raise UserError(
+                f"{path}: saved for {saved['plan']}, but the data, --accumulate and the number of processes now give "
+                f"{_described(plan)}. Change them back. Or: {remedy}"
+            )
         return RunState(**saved["run"])
+
+
+def _described(plan: BatchPlan) -> str:
+    """What gives a saved step its meaning."""
+    return f"{len(plan.groups)} images in batches of {plan.batch_size}"
 
 
 def _tensorboard_writer(config: LoopOptions) -> Any:

@@ -131,6 +131,47 @@ def test_recipes_keep_the_papers_values_on_any_device(name, scenes):
     small = {"backbone": "resnet18", "backbone_options": {"width": 0.125}, "weights": "none"}
     recipe = from_recipe(TrainConfig, name, data=scenes, out="unused", **small)
     config, _ = start(scenes, **{key: value for key, value in recipe.given().items() if key not in ("data", "out")})
-    assert (config.arch, config.size, config.max_size, config.regions, config.nms) == ("c4", 600, 1000, 128, 0.3)
+    assert (config.arch, config.size, config.long_side, config.regions, config.nms) == ("c4", 600, 1000, 128, 0.3)
     assert (config.optimizer, config.lr, config.weight_decay, config.schedule) == ("sgd", 1e-3, 5e-4, "step")
     assert config.steps * config.milestones[0] in (60_000, 240_000)
+
+
+@pytest.mark.parametrize("optimizer, decay", [("adamw", 0.05), ("adam", 1e-4), ("sgd", 1e-4)])
+def test_the_default_decay_suits_the_optimiser(scenes, tiny_options, optimizer, decay):
+    assert start(scenes, optimizer=optimizer, **tiny_options)[0].weight_decay == decay
+
+
+def test_the_long_side_follows_the_size_and_hardware_is_fixed_on_loading(trained_detector, scenes):
+    run, _ = trained_detector
+    assert from_recipe(TrainConfig, run / "config.yaml", size=300).long_side == 500
+    detector = Detector.load(run, precision="fp32")
+    assert detector.with_options(size=48).with_options(size=300).options.long_side == 500
+    with pytest.raises(UserError, match="already loaded"):
+        detector.with_options(precision="bf16")
+
+
+def test_repeating_the_command_resumes_it_and_bn_is_recomputed_without_eps(make_network, scenes, tmp_path):
+    network = make_network(bn_eps=0.0)
+    save_detector(tmp_path / "first/model.safetensors", network, OutputOptions(size=96))
+    options = {"data": scenes, "weights": str(tmp_path / "first"), "steps": 1, "recompute_bn": 2, "proposals": 5}
+    for _ in range(2):
+        assert detection.train(TrainConfig(out=tmp_path / "run", resume=True, **options)).history[-1]["step"] == 1
+    key = "backbone.stem.unit.bn.running_mean"
+    assert not torch.allclose(read_weights(tmp_path / "run").tensors[key], network.state_dict()[key], atol=0.01)
+
+
+def test_no_image_is_both_trained_on_and_scored_by_default(scenes, tiny_options, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    shutil.copy(data / "val/val_1.jpg", data / "train/train_7.jpg")
+    trained = detection.train(TrainConfig(data=data, out=tmp_path / "copied", steps=1, **tiny_options))
+    assert torch.load(tmp_path / "copied/resume.pt")["plan"].startswith("119 images")
+    assert "train_7.jpg" in (tmp_path / "copied/report.html").read_text()
+
+    (data / "annotations/instances_val.json").unlink()
+    trained = detection.train(TrainConfig(data=data, out=tmp_path / "unsplit", steps=1, **tiny_options))
+    assert list(detection.evaluate(tmp_path / "unsplit", data).truth.files) == list(trained.evaluation.truth.files)
+    write_coco(data, "train", 20, np.random.default_rng(1), size=(96, 128))
+    with pytest.raises(UserError, match="may have been trained on"):
+        detection.evaluate(tmp_path / "unsplit", data)
+    write_coco(data, "val", 2, np.random.default_rng(2), size=(96, 128))
+    assert detection.evaluate(tmp_path / "unsplit", data).truth.name == "val"

@@ -88,3 +88,8 @@ def test_any_name_is_written_found_and_read(tmp_path, make_image):
     assert all(np.array_equal(read_image(tmp_path / name), make_image()) for name in names)
     with pytest.raises(UserError, match="cannot be written"):
         write_image(tmp_path / names[0] / "below_a_file.png", make_image())
+
+
+def test_an_image_widened_to_16_bits_reads_as_before(make_image):
+    image = make_image() // 2 + 40
+    np.testing.assert_array_equal(as_image(image.astype(np.uint16) * 257), image)

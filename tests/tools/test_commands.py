@@ -27,13 +27,15 @@ def read(path):
 
 def test_help_imports_no_torch():
     script = f"""
-import contextlib, sys
+import contextlib, os, sys
+os.environ.pop("NO_ALBUMENTATIONS_UPDATE", None)
 from resight_tools.main import main
 for command in {list(COMMANDS)}:
     sys.argv = ["resight", command, "--help"]
     with contextlib.suppress(SystemExit):
         main()
 assert "torch" not in sys.modules
+assert os.environ["NO_ALBUMENTATIONS_UPDATE"] == "1"
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr

@@ -175,3 +175,25 @@ def test_rmsprop_equals_timms_port_of_tensorflows():
             optimizer.param_groups[0]["lr"] *= 0.9
             optimizer.step()
     torch.testing.assert_close(ours, theirs)
+
+
+def test_a_first_step_that_overflows_fp16_leaves_no_garbage_in_the_momentum(train, tmp_path, monkeypatch):
+    empty_like = torch.empty_like
+    monkeypatch.setattr(torch, "empty_like", lambda *args, **options: empty_like(*args, **options).fill_(torch.nan))
+    losses = [line["loss"] for line in train(epochs=8, precision="fp16", noisy=False).history if "loss" in line]
+    assert torch.load(tmp_path / "run/resume.pt")["updater"]["scaler"]["scale"] < 2**16
+    assert losses[-1] < losses[0] / 2
+
+
+def test_resuming_with_another_batch_size_is_refused(train):
+    with pytest.raises(KeyboardInterrupt):
+        train(epochs=2, tamper=at(3, lambda: signal.raise_signal(signal.SIGINT)))
+    with pytest.raises(UserError, match="saved for 22 images in batches of 4, .* now give 22 images in batches of 6"):
+        train(resume=True, accumulate=3)
+    assert train(resume=True, accumulate=2).history[-1]["step"] == 12
+
+
+def test_a_run_that_fails_before_saving_frees_its_folder(train):
+    with pytest.raises(UserError, match="not finite"):
+        train(epochs=2, tamper=lambda _, x: x * torch.nan)
+    assert train(epochs=1).history[-1]["step"] == 6

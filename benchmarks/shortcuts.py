@@ -1,0 +1,49 @@
+"""Refinement with multi-scale testing, against the naive way: every scale built, and every region refined."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from detection.config import ScoringOptions
+from detection.evaluation import scored
+from detection.inference import scorers
+from detection.running import detect_split, prepare
+from resight import cli
+from resight.config import Options
+from resight.console import print_table
+
+LAZY_MULTI_SCALE = scorers.multi_scale
+
+
+class Config(Options):
+    """Shortcuts"""
+
+    model: Path
+    """A trained detector."""
+    data: Path
+    """Its data set."""
+    split: str | None = None
+    """The split to score."""
+
+
+def run(config: Config) -> None:
+    """Time and score both ways, twice in turn."""
+    detector, truth = prepare(config.model, config.data, config.split, refine=True, multi_scale=True)
+    rows = []
+    for naive in (True, False) * 2:
+        with mock.patch.object(scorers, "multi_scale", _building_every_scale) if naive else nullcontext():
+            predictions, _, seconds = detect_split(detector.with_options(refine_above=0) if naive else detector, truth)
+        score = scored(truth, predictions, ScoringOptions(), None).summary["AP"]
+        rows.append(("naive" if naive else "default", f"{100 * (score or 0):.2f}", f"{1000 * seconds:.0f}"))
+    print_table(["Way", "AP", "ms/image"], rows)
+
+
+def _building_every_scale(network: Any, pyramid: scorers.Pyramid, factors: Any, *rest: Any) -> scorers.Scorer:
+    for factor in factors:
+        pyramid(factor)
+    return LAZY_MULTI_SCALE(network, pyramid, factors, *rest)
+
+
+if __name__ == "__main__":
+    cli.run(run, Config)
