@@ -100,6 +100,8 @@ class AdditionOptions(Options):
 
     refine: bool = False
     """Pool again from each regressed box, then vote."""
+    refine_nms: Fraction = 0.3
+    """--nms among the old and the refined boxes."""
     refine_above: Fraction = 0.05
     """Refine only the regions that score at least this for some class; 0 refines all."""
     multi_scale: bool = False

@@ -39,7 +39,7 @@ def detect(members: Sequence[Member], images: Sequence[Tensor]) -> list[Found]:
     scored = (scorers.refined(scorer, options.refine_above) if options.refine else scorer)(Regions.joined(proposals))
     if scored.scores.isnan().any():
         raise UserError("The model's scores are not finite. Try --precision fp32, or train it with a lower --lr.")
-    return select(scored, len(images), options, vote=options.refine)
+    return select(scored, len(images), options)
 
 
 def _pyramid(member: Member, images: Sequence[Tensor]) -> scorers.Pyramid:

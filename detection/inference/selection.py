@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_iou
 
-from detection.config import OutputOptions
+from detection.config import DetectorOptions
 from detection.model import Scored, traced
 
 MIN_SIDE = 1e-2
@@ -28,7 +28,7 @@ class Found(NamedTuple):
         return Found(self.boxes[chosen], self.scores[chosen], self.labels[chosen])
 
 
-def select(scored: Scored, image_count: int, options: OutputOptions, vote: bool) -> list[Found]:
+def select(scored: Scored, image_count: int, options: DetectorOptions) -> list[Found]:
     """Each image's detections, best first."""
     regions, labels = (scored.scores > options.min_score).nonzero().unbind(1)
     everything = Found(scored.boxes[regions, labels], scored.scores[regions, labels], labels)
@@ -37,16 +37,16 @@ def select(scored: Scored, image_count: int, options: OutputOptions, vote: bool)
     detections = []
     for image in range(image_count):
         candidates = everything.where((usable & (images == image)).nonzero()[:, 0])
-        survivors = suppress(candidates, options)
-        detections.append(voted(survivors, candidates) if vote else survivors)
+        survivors = suppress(candidates, options.refine_nms if options.refine else options.nms, options.max_detections)
+        detections.append(voted(survivors, candidates) if options.refine else survivors)
     return detections
 
 
-def suppress(found: Found, options: OutputOptions) -> Found:
+def suppress(found: Found, iou: float, limit: int) -> Found:
     """NMS within each class, then the limit on detections."""
     if torch.jit.is_tracing():
-        return found.where(traced.nms(*found, options.nms, options.max_detections))
-    return found.where(batched_nms(*found, options.nms)[: options.max_detections])
+        return found.where(traced.nms(*found, iou, limit))
+    return found.where(batched_nms(*found, iou)[:limit])
 
 
 def voted(survivors: Found, candidates: Found) -> Found:

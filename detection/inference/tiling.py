@@ -46,7 +46,8 @@ def detect_tiled(detect: Callable[[list[np.ndarray]], list[Found]], image: np.nd
     ).any(1)
     order = scores.argsort(descending=True, stable=True)
     order = order[~sliver[order]]
-    return suppress(_join_pieces(Found(boxes, scores, labels).where(order), seen_in[order], cut[order].any(1)), options)
+    joined = _join_pieces(Found(boxes, scores, labels).where(order), seen_in[order], cut[order].any(1))
+    return suppress(joined, options.nms, options.max_detections)
 
 
 def _join_pieces(found: Found, seen_in: Tensor, cut: Tensor) -> Found:
