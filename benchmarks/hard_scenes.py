@@ -19,7 +19,7 @@ class Config(Options):
     """large: 12-pixel objects in 4000×3000 images. dense: a training step on over 2,000 objects."""
     out: Path
     """A new folder for the data and the run."""
-    steps: int = 1500
+    steps: int = 1200
     """large: updates to train for."""
 
 
@@ -33,7 +33,7 @@ def run(config: Config) -> None:
         detection.train(detection.TrainConfig(steps=config.steps, **options)).evaluation.print()
     else:
         for split in "train", "val":
-            write_coco(data, split, 1, rng, size=(1200, 1600), count=4000, radii=(10, 12))
+            write_coco(data, split, 1, rng, size=(1200, 1600), count=6000, radii=(10, 12))
         detection.train(detection.TrainConfig(steps=2, size=1200, backbone="resnet50", batch_size=1, **options))
         print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.1f} GB")
 

@@ -25,13 +25,15 @@ class Config(Options):
     """Its data set."""
     split: str | None = None
     """The split to score."""
+    proposals: int = 300
+    """Proposals for each image; the paper's."""
 
 
 def run(config: Config) -> None:
-    """Time and score both ways, twice in turn."""
-    detector, truth = prepare(config.model, config.data, config.split, refine=True, multi_scale=True)
+    """Time and score both ways, in turn."""
+    detector, truth = prepare(config.model, config.data, config.split, proposals=config.proposals, refine=True, multi_scale=True)
     rows = []
-    for naive in (True, False) * 2:
+    for naive in True, False:
         with mock.patch.object(scorers, "multi_scale", _building_every_scale) if naive else nullcontext():
             predictions, _, seconds = detect_split(detector.with_options(refine_above=0) if naive else detector, truth)
         score = scored(truth, predictions, ScoringOptions(), None).summary["AP"]

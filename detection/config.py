@@ -103,7 +103,7 @@ class AdditionOptions(Options):
     refine_nms: Fraction = 0.3
     """--nms among the old and the refined boxes."""
     refine_above: Fraction = 0.05
-    """Refine only the regions that score at least this for some class; 0 refines all."""
+    """Refine only the regions that score at least this for some class, and near copies once; 0 refines all."""
     multi_scale: bool = False
     """Merge each region's features at two adjacent scales by maxout."""
     scales: Sizes | None = None

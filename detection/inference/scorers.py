@@ -5,7 +5,10 @@ from functools import cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
+from torchvision.ops import box_iou
 
+from detection.inference.selection import Found, suppress
 from detection.model import FasterRCNN, Features, Regions, Scored
 
 Scorer = Callable[[Regions], Scored]
@@ -14,6 +17,8 @@ Pyramid = Callable[[float], Features]
 
 IDEAL_SIDE = 224 / 600
 """The side at which a region is best seen, as a share of the test size."""
+ALIKE_IOU = 0.9
+NO_LIMIT = 10**5
 
 
 def image_pyramid(network: FasterRCNN, images: Sequence[Tensor], scales: Sequence[float]) -> Pyramid:
@@ -88,14 +93,24 @@ def averaged(scorers: Sequence[Scorer]) -> Scorer:
 def refined(scorer: Scorer, above: float) -> Scorer:
     """Box refinement: the first predictions, joined by those made from each one's regressed box.
 
-    A region is represented by the box of its best class. It is passed over if that class scores under `above`.
+    A region is represented by the box of its best class. Unless `above` is 0, two shortcuts apply: a region whose best
+    score is lower is passed over, and boxes that have all but converged share one second look.
     """
 
     def score(regions: Regions) -> Scored:
         first = scorer(regions)
         best_scores, best_classes = first.scores.max(1)
         chosen = (best_scores >= above).nonzero()[:, 0]
-        second = scorer(Regions(first.boxes[chosen, best_classes[chosen]], first.images[chosen]))
+        regressed = Regions(first.boxes[chosen, best_classes[chosen]], first.images[chosen])
+        second = _once_for_alike(scorer, regressed, best_scores[chosen]) if above else scorer(regressed)
         return Scored(*map(torch.cat, zip(first, second, strict=True)))
 
     return score
+
+
+def _once_for_alike(scorer: Scorer, regions: Regions, scores: Tensor) -> Scored:
+    """Each region takes the prediction for the best one that is alike, and so keeps its vote."""
+    distinct = suppress(Found(regions.boxes, scores, regions.images), ALIKE_IOU, NO_LIMIT)
+    overlap = box_iou(regions.boxes, distinct.boxes).nan_to_num() - 2 * (regions.images[:, None] != distinct.labels)
+    nearest = F.pad(overlap, (0, 1), value=-3).argmax(1)  # padded, for argmax refuses to choose among none
+    return Scored(*(column[nearest] for column in scorer(Regions(distinct.boxes, distinct.labels))))

@@ -51,10 +51,11 @@ def mean(predictions):
     return tuple(sum(column) / len(predictions) for column in zip(*predictions, strict=True))
 
 
-def assert_selected(found, predictions, vote=False):
-    def iou(a, b):
-        return box_iou(a[None], b[None]).item()
+def iou(a, b):
+    return box_iou(a[None], b[None]).item()
 
+
+def assert_selected(found, predictions, vote=False):
     expected = []
     for label in range(3):
         candidates = [(scores[label].item(), boxes[label]) for scores, boxes in predictions if scores[label] > 0.1]
@@ -76,10 +77,20 @@ def test_baseline(network, image):
 
 
 @pytest.mark.parametrize("skipping", [False, True])
-def test_refinement_and_voting(network, image, skipping):
-    first = [score_one(network, image, box) for box in proposals(network, image)]
+def test_refinement_and_voting(network, image, skipping, monkeypatch):
+    regions = torch.stack([box + shift for box in proposals(network, image) for shift in (0, 0.1)])
+    monkeypatch.setattr(network, "propose", lambda *_: Regions(regions, FIRST.expand(len(regions))))
+    first = [score_one(network, image, box) for box in regions]
     above = sum(scores.max().item() for scores, _ in first) / len(first) if skipping else 0
-    second = [score_one(network, image, boxes[scores.argmax()]) for scores, boxes in first if scores.max() >= above]
+    best_first = sorted(first, key=lambda prediction: -prediction[0].max())
+    regressed = [boxes[scores.argmax()] for scores, boxes in best_first if scores.max() >= above]
+    if skipping:
+        distinct = []
+        for box in regressed:
+            distinct += [box] if all(iou(box, other) <= 0.9 for other in distinct) else []
+        assert len(distinct) < len(regressed)
+        regressed = [max(distinct, key=lambda other: iou(box, other)) for box in regressed]
+    second = [score_one(network, image, box) for box in regressed]
     assert_selected(run([network], image, refine=True, refine_above=above), first + second, vote=True)
 
 
@@ -134,10 +145,10 @@ def test_a_pyramid_of_one_scale_is_the_baseline(network, image):
 
 
 def test_companions_change_nothing_and_nothing_found_is_fine(network, image, make_image):
-    options = DetectorOptions(**BASE, refine=True, multi_scale=True, flip=True)
+    options = DetectorOptions(**BASE | {"refine_above": 0.05}, refine=True, multi_scale=True, flip=True)
     _, second = detect([Member(network, options, [0, 1, 2])], [torch.from_numpy(make_image(seed=1)), image])
     torch.testing.assert_close(
-        second, run([network], image, refine=True, multi_scale=True, flip=True), atol=1e-3, rtol=0
+        second, run([network], image, **options.given()), atol=1e-3, rtol=0
     )
     nothing = run([network], image, refine=True, multi_scale=True, min_score=1, refine_above=1)
     assert nothing.boxes.shape == (0, 4)
