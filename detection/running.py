@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from detection.data import (
     write_coco_results,
     write_voc_results,
 )
-from detection.data.images import read_annotated
+from detection.data.images import read_each
 from detection.data.sources import HOLDOUT
 from detection.detector import Detector
 from detection.metrics.scoring import COCO_LIMIT, detection_limit
@@ -48,11 +49,12 @@ def prepare(
     """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
     detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
     distributed.join(Runtime.choose(detector.options).device)
-    truth = read_split(Path(data), split) if split else _unseen_split(Path(data), detector.validated)
+    truth = read_split(Path(data), split) if split else unseen_split(Path(data), detector.validated)
     return fitted_to(detector, truth), truth
 
 
-def _unseen_split(data: Path, validated: Validated | None) -> Annotations:
+def unseen_split(data: Path, validated: Validated | None) -> Annotations:
+    """The split that a model was validated on, where the data set has it, or else the default one."""
     whole = validated.split.removesuffix(HOLDOUT) if validated else None
     if validated is None or whole not in split_names(data):
         return read_split(data)
@@ -68,16 +70,21 @@ def _unseen_split(data: Path, validated: Validated | None) -> Annotations:
     return default
 
 
-def fitted_to(detector: Detector, truth: Annotations) -> Detector:
-    """With room for as many detections as these images need."""
-    places = match_classes(detector.classes, truth.classes)
+def check_classes(classes: Sequence[str], truth: Annotations) -> None:
+    """Refuse a split that has none of a model's classes, and warn of those that the model lacks."""
+    places = match_classes(classes, truth.classes)
     if all(place is None for place in places):
         raise UserError(
-            f"{truth.source}: has none of the model's classes ({', '.join(detector.classes[:5])}...), but "
+            f"{truth.source}: has none of the model's classes ({', '.join(classes[:5])}...), but "
             f"{', '.join(truth.classes[:5])}. Use the same names on both sides."
         )
     if unknown := [truth.classes[label] for label in np.unique(truth.labels).tolist() if label not in places]:
         log.warning("The model doesn't know %s, and scores 0 there.", ", ".join(unknown))
+
+
+def fitted_to(detector: Detector, truth: Annotations) -> Detector:
+    """With room for as many detections as these images need."""
+    check_classes(detector.classes, truth)
     if "max_detections" in detector.given:
         return detector
     limit = detection_limit(truth)
@@ -100,19 +107,10 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
     order = np.lexsort(truth.sizes.T).tolist()
     batches = [order[first : first + detector.batch_size] for first in range(0, len(order), detector.batch_size)]
     mine = [batches[number] for number in distributed.my_share(len(batches))]
-    rows, problems, seconds = {}, [], 0.0
-
-    def read(batch: list[int]) -> dict[int, np.ndarray]:
-        images = {}
-        for index in batch:
-            try:
-                images[index] = read_annotated(truth, index)
-            except UserError as error:
-                problems.append(Problem(str(truth.files[index]), str(error)))
-        return images
+    rows, problems, seconds = {}, list[Problem](), 0.0
 
     with progress("Detecting") as show:
-        for done, images in enumerate(prefetched(read, mine), 1):
+        for done, images in enumerate(prefetched(partial(read_each, truth, problems), mine), 1):
             if problems and not tolerant:
                 break
             started = time.perf_counter()

@@ -68,7 +68,7 @@ def _parser(config_type: type[Options], description: str | None, positional: str
                 arguments = _arguments(field, show_default=not issubclass(config_type, LoopOptions))
                 if name == positional:
                     del arguments["action"]
-                elif positional and arguments.get("nargs") and field.is_required():
+                elif positional and field.annotation == tuple[str, ...]:
                     arguments |= {"nargs": None, "action": "append"}  # or it would swallow the positional arguments
                 group.add_argument(name if name == positional else flag(name), **arguments)
     return parser

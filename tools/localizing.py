@@ -12,9 +12,10 @@ from classification import Classifier
 from classification.classes import imagenet_names, positions
 from classification.config import ViewOptions
 from classification.data.split import in_threads
+from detection.localization.config import LocalizerOptions
 from detection.localization.localizer import ClassScores, Localizer
 from detection.localization.submission import write_submissions
-from resight.config import DeviceOptions
+from resight.config import DeviceOptions, flag
 from resight.drawing import draw_boxes
 from resight.errors import UserError
 from resight.files import read_text
@@ -28,7 +29,11 @@ def load(models: list[Weights], options: dict[str, Any]) -> tuple[Localizer, Cla
     """The localizer and, with --classifier, the scores of its classes."""
     options = options.copy()
     source = options.pop("classifier", None)
-    views = {name: options.pop(name) for name in ViewOptions.model_fields if source and name in options}
+    views = {name: options.pop(name) for name in ViewOptions.model_fields if name in options}
+    if views and not source:
+        raise UserError(f"{flag(min(views))} is for a localizer's classifier. Add --classifier MODEL, or leave it out.")
+    if foreign := options.keys() - LocalizerOptions.model_fields.keys():
+        raise UserError(f"{models[0].source}: a model for localization takes no {flag(min(foreign))}. Leave it out.")
     localizer = Localizer.load(models, **options)
     if not source:
         return localizer, None

@@ -32,8 +32,8 @@ class Inputs(Options):
 class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
     """A localizer's classes"""
 
-    classifier: str | None = None
-    """The classifier whose top five a localizer finds. ILSVRC's and Kaggle's submission files are written too."""
+    classifier: tuple[str, ...] = ()
+    """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
 
 def predict(config: Config) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from detection.data.annotations import Annotations
 from detection.data.layout import Reader, Source, Tree, read_lines, stem_of
 from detection.data.repair import NO_ANNOTATION, Draft, boxes_from_corners, repair
-from detection.data.voc import _parse
+from detection.data.voc import parse_xml
 from resight.errors import Problem, UserError
 
 INCLUSIVE_END = np.array([0, 0, 1, 1])
@@ -157,7 +157,7 @@ def _from_xml(folder: Path, listing: Path | None, problems: list[Problem]) -> di
     files = {stem_of(file): file for file in Tree(folder).files(".xml")}
     images = {}
     for stem in [stem_of(line.split()[0]) for line in read_lines(listing)] if listing else files:
-        if stem in files and (record := _parse(files[stem])):
+        if stem in files and (record := parse_xml(files[stem])):
             # The VOC reader counts from 1.
             objects = [(item.name, [corner + 1 for corner in item.corners]) for item in record.objects]
             images[stem] = _Image(files[stem], record.size, objects)

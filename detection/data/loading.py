@@ -28,7 +28,7 @@ class Loader:
         images, objects, problems = [], [], list[Problem]()
         zoom = self.augment.draw_zoom(np.random.default_rng([self.seed, epoch, *indices, 1]))
         for place, wanted in enumerate(indices.tolist()):
-            index, image = self._readable(wanted, problems)
+            index, image = self.readable(wanted, problems)
             rows, rng = self.split.rows(index), np.random.default_rng([self.seed, epoch, wanted, place, 2])
             image, boxes, kept, cut_off = self.augment(image, self.split.boxes[rows], zoom, rng)
             images.append(torch.from_numpy(np.ascontiguousarray(image)))
@@ -37,7 +37,7 @@ class Loader:
             )
         return Batch((images, padded_targets(objects)), problems)
 
-    def _readable(self, first: int, problems: list[Problem]) -> tuple[int, np.ndarray]:
+    def readable(self, first: int, problems: list[Problem]) -> tuple[int, np.ndarray]:
         """That image or, in place of a bad one, the next."""
         for index in ((first + later) % len(self.split) for later in range(MAX_UNREADABLE_IN_A_ROW)):
             try:

@@ -41,7 +41,7 @@ class _Object(NamedTuple):
     corners: tuple[float, float, float, float]
 
 
-class _Record(NamedTuple):
+class Record(NamedTuple):
     filename: str
     size: tuple[float, float]
     objects: list[_Object]
@@ -91,7 +91,7 @@ class _Folder:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self.xml_files = tree.files(".xml")
-        self._records: dict[str, _Record | None] = {}
+        self._records: dict[str, Record | None] = {}
 
     def source(self) -> Source:
         files = [path for path in map(Path, self.tree.files(".txt")) if _is_list_folder(path.parent)]
@@ -205,7 +205,7 @@ class _Folder:
     def _strays(self) -> list[str]:
         return sorted(set(self.tree.images()).difference(self._images.values()))
 
-    def _classes(self, records: list[_Record]) -> tuple[str, ...]:
+    def _classes(self, records: list[Record]) -> tuple[str, ...]:
         """Those of the whole data set, so that a class has the same id in every split."""
         if {item.name for record in records for item in record.objects} == set(VOC_CLASSES):
             return VOC_CLASSES
@@ -214,9 +214,9 @@ class _Folder:
         commonest = {_caseless(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
         return tuple(sorted(commonest.values()))
 
-    def _record(self, file: str) -> _Record | None:
+    def _record(self, file: str) -> Record | None:
         if file not in self._records:
-            self._records[file] = _parse(file)
+            self._records[file] = parse_xml(file)
         return self._records[file]
 
 
@@ -230,7 +230,7 @@ def _is_class_list(file: Path, lines: list[str]) -> bool:
     return "_" in file.stem and all(re.fullmatch(r".+\s(-1|0|1)", line) for line in lines[:100])
 
 
-def _parse(file: str) -> _Record | None:
+def parse_xml(file: str) -> Record | None:
     content = read_bytes(Path(file)).lstrip()
     try:
         # Entities are declared with "<!". Files without it can take the C parser, which is several times faster.
@@ -249,7 +249,7 @@ def _parse(file: str) -> _Record | None:
     size = root.find("size")
     height, width = (0.0 if size is None else _number(file, size, side, "0") for side in ("height", "width"))
     objects = [_parse_object(file, element) for element in root.findall("object")]
-    return _Record((root.findtext("filename") or "").strip(), (height, width), objects)
+    return Record((root.findtext("filename") or "").strip(), (height, width), objects)
 
 
 def _parse_object(file: str, element: ElementTree.Element) -> _Object:

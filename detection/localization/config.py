@@ -2,9 +2,9 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from detection.config import Architecture, Sizes
 from resight.config import DeviceOptions, Fraction, LoopOptions, Options
@@ -83,6 +83,12 @@ class TrainConfig(InputOptions, SearchOptions, LoopOptions):
     backbone_lr: PositiveFloat = 1
     """Factor on the learning rate of the pretrained layers."""
 
+    @model_validator(mode="after")
+    def _ious_ascend(self) -> Self:
+        if self.anchor_ious[0] > self.anchor_ious[1]:
+            raise ValueError("--anchor-ious takes the lower IoU first.")
+        return self
+
 
 FITTED: dict[str, Any] = {"optimizer": "adamw", "weight_decay": 0.05, "clip_norm": 10.0, "batch_size": 64}
 ON_CPU: dict[str, Any] = {
@@ -110,5 +116,6 @@ def fitted(config: TrainConfig, examples: int, on_cpu: bool, pretrained: bool) -
         name: [unit * round(side * config.size / 224 / unit) for side in TrainConfig.model_fields[name].default]
         for name, unit in (("anchor_sizes", 1), ("short_sides", 32))
     }
+    in_proportion["short_sides"] = sorted(set(in_proportion["short_sides"]))  # small ones can round to the same
     transfer = {"frozen_stages": 2, "backbone_lr": 0.15} if pretrained else {"frozen_stages": 0}
     return config.completed(**in_proportion, **transfer, validate_every=max(1, epochs // VALIDATIONS))

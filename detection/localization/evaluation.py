@@ -1,26 +1,24 @@
 """Scoring localizers, or a file of detections, by ILSVRC's rule."""
 
-import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split, split_names
-from detection.data.images import read_annotated
-from detection.data.sources import HOLDOUT
+from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split
+from detection.data.images import read_each
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
+from detection.running import check_classes, unseen_split
 from resight import distributed
 from resight.console import percent, print_table, progress
 from resight.errors import Problem, UserError
 from resight.threads import prefetched
 from resight.weights import Source
-
-log = logging.getLogger("resight")
 
 IMAGES_AT_ONCE = 16
 HEADER = ("Method", "Network", "Testing", "Error, true class", "Top-5 error, predicted classes")
@@ -98,10 +96,9 @@ def evaluate(
     assert model is not None
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
     distributed.join(localizer.runtime.device)
-    validated_on = localizer.members[0].val_split
-    if split is None and validated_on.removesuffix(HOLDOUT) in split_names(Path(data)):
-        split = validated_on
-    return score_split(localizer, _with_examples(read_split(Path(data), split)), classify)
+    truth = read_split(Path(data), split) if split else unseen_split(Path(data), localizer.members[0].validated)
+    check_classes(localizer.classes, _with_examples(truth))
+    return score_split(localizer, truth, classify)
 
 
 def score_split(
@@ -110,13 +107,6 @@ def score_split(
     """An unreadable image is an error or, if `tolerant`, a miss."""
     own = _relabelling(truth.classes, localizer.classes)
     examples = Examples.of(truth)
-    if (own[examples.labels] < 0).all():
-        raise UserError(
-            f"{truth.source}: has none of the model's classes ({', '.join(localizer.classes[:5])}...), but "
-            f"{', '.join(truth.classes[:5])}. Use the same names on both sides."
-        )
-    if unknown := [truth.classes[label] for label in np.unique(examples.labels) if own[label] < 0]:
-        log.warning("The model doesn't know %s, which count as missed.", ", ".join(unknown))
     known = Examples(*(column[own[examples.labels] >= 0] for column in (examples.images, own[examples.labels])))
     problems: list[Problem] = []
     parts = []
@@ -149,20 +139,10 @@ def read_chunks(
     split: Annotations, order: np.ndarray, problems: list[Problem], title: str = "Localizing"
 ) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     """This process's share of the images, a few at a time, with their indices. Unreadable ones go to `problems`."""
-
-    def read(chunk: np.ndarray) -> dict[int, np.ndarray]:
-        images = {}
-        for index in chunk.tolist():
-            try:
-                images[index] = read_annotated(split, index)
-            except UserError as error:
-                problems.append(Problem(str(split.files[index]), str(error)))
-        return images
-
     chunks = np.split(order, range(IMAGES_AT_ONCE, len(order), IMAGES_AT_ONCE))
-    mine = [chunks[number] for number in distributed.my_share(len(chunks))]
+    mine = [chunks[number].tolist() for number in distributed.my_share(len(chunks))]
     with progress(title) as show:
-        for done, images in enumerate(prefetched(read, mine, ahead=2), 1):
+        for done, images in enumerate(prefetched(partial(read_each, split, problems), mine, ahead=2), 1):
             if images:
                 yield np.array(list(images)), list(images.values())
             show(done / len(mine), f"{len(order)} images")

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 import backbones
 from detection.localization.config import LocalizerArchitecture, SearchOptions
 from detection.localization.networks import ClassRPN, RegionCNN
+from detection.model.files import Validated
 from detection.model.network import create_backbone
 from resight.errors import UserError
 from resight.model_files import Weights, write_model
@@ -20,7 +21,7 @@ class Member(NamedTuple):
     search: SearchOptions
     mean_boxes: Tensor
     """[K, 4] the baseline: each class's mean box in training, as shares of the image's sides."""
-    val_split: str
+    validated: Validated
     rpn: ClassRPN
     rcnn: RegionCNN | None = None
 
@@ -34,7 +35,8 @@ class Member(NamedTuple):
             rpn = ClassRPN(architecture, create_backbone(architecture))
             rcnn = RegionCNN(architecture, create_backbone(architecture)) if described["rcnn"] else None
             search = SearchOptions(**described["search"])
-            member = cls(architecture, search, tensors.pop("mean_boxes"), described["val_split"], rpn, rcnn)
+            validated = Validated(described["val_split"], described.get("val_digest", ""))
+            member = cls(architecture, search, tensors.pop("mean_boxes"), validated, rpn, rcnn)
             if architecture.frozen_bn:
                 backbones.freeze_bn(member.networks)
             member.networks.load_state_dict(tensors)
@@ -53,7 +55,8 @@ class Member(NamedTuple):
             "architecture": self.architecture.model_dump(),
             "search": self.search.model_dump(),
             "rcnn": self.rcnn is not None,
-            "val_split": self.val_split,
+            "val_split": self.validated.split,
+            "val_digest": self.validated.digest,
         }
         write_model(path, self.networks.state_dict() | {"mean_boxes": self.mean_boxes}, description)
 

@@ -31,7 +31,7 @@ class ExampleLoader(Loader):
         pictures, labels, objects, problems = [], [], [], list[Problem]()
         side = self.config.size if self.proposals is None else self.config.region_size
         for place, example in enumerate(indices.tolist()):
-            index, image = self._readable(self.examples.images[example], problems)
+            index, image = self.readable(self.examples.images[example], problems)
             if index != self.examples.images[example]:
                 example = np.searchsorted(self.examples.images, index)
             label, rows = self.examples.labels[example], self.split.rows(index)

@@ -14,7 +14,7 @@ import torch
 
 import backbones
 from detection.data import Annotations, read_training
-from detection.data.images import check_sizes
+from detection.data.images import check_sizes, without_copies
 from detection.localization.config import InputOptions, LocalizerArchitecture, SearchOptions, TrainConfig, fitted
 from detection.localization.evaluation import Evaluation, read_chunks, score_split
 from detection.localization.files import Member, backbone_of, is_localizer
@@ -23,6 +23,7 @@ from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.metrics.ilsvrc import Examples
+from detection.model.files import Validated
 from detection.transfer import normalisation, starting_backbone, weights_for
 from resight import distributed
 from resight.devices import Runtime
@@ -43,7 +44,8 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     """Train both stages into the run folder `config.out`, and score the final weights."""
     given, runtime = start(config)
     training, validation = read_training(given.data, given.train_split, given.val_split)
-    training, validation = _with_examples(training), _with_examples(validation)
+    validated = Validated(validation.name, validation.digest)  # of the whole split, as evaluation will read it
+    training, validation = _with_examples(without_copies(training, validation)), _with_examples(validation)
     examples = len(Examples.of(training).images)
     check_sizes(training)
     check_sizes(validation)
@@ -66,7 +68,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         rpn = ClassRPN(architecture, copy.deepcopy(backbone))
         rpn.sampled, rpn.ious = config.anchors, config.anchor_ious
         rpn.trunk.freeze(config.frozen_stages)
-        member = Member(architecture, config.only(SearchOptions), mean_boxes(training), validation.name, rpn)
+        member = Member(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
         trained = run.fit("rpn", member, ExampleLoader(training, config), run.budget.part(config.rpn_share))
         if config.rpn_share == 1:
             return run.finish(trained, [trained.history])

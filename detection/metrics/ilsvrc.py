@@ -7,7 +7,7 @@ import numpy as np
 from detection.data import Annotations, Predictions
 from detection.metrics.matching import overlaps
 from detection.metrics.scores import Scores
-from detection.metrics.voc import _envelope, _rank_in_image_and_class
+from detection.metrics.voc import mean_ap, rank_in_image_and_class
 
 IOU, PIXEL_TOLERANCE, GUESSES = 0.5, 10, 5
 
@@ -16,20 +16,13 @@ def score_ilsvrc_det(truth: Annotations, predictions: Predictions, limit: int | 
     """A crowd box excludes its image from its class's score, which is how the devkit's excluded pairs are read."""
     stated, count = truth.stated, len(truth.classes)
     pairs = stated.images * count + stated.labels
-    predictions = predictions.take(np.lexsort((predictions.images, -predictions.scores)))
+    predictions = predictions.take(np.lexsort((predictions.images, -predictions.scores, predictions.labels)))
     kept = ~np.isin(predictions.images * count + predictions.labels, pairs[stated.crowd])
-    predictions = predictions.take(kept & (_rank_in_image_and_class(predictions) < (limit or np.inf)))
+    predictions = predictions.take(kept & (rank_in_image_and_class(predictions) < (limit or np.inf)))
     objects = _best_free_objects(truth, predictions)
     counted = ~np.append(stated.difficult, False)[objects]
     positives = np.bincount(stated.labels[~stated.difficult & ~np.isin(pairs, pairs[stated.crowd])], minlength=count)
-    areas, curves = {}, {}
-    for label in np.flatnonzero(positives):
-        hits, name = objects[counted & (predictions.labels == label)] >= 0, truth.classes[label]
-        recall, precision = _envelope(hits, positives[label])
-        areas[name] = float(precision[:-1][hits].sum() / positives[label])
-        curves[name] = precision[np.searchsorted(recall, np.arange(101) / 100)]
-    mean = float(np.mean(list(areas.values()))) if areas else None
-    return Scores({"mAP": mean}, {name: areas.get(name) for name in truth.classes}, limit, curves)
+    return mean_ap(truth, predictions.labels[counted], objects[counted] >= 0, positives, limit)
 
 
 def _best_free_objects(truth: Annotations, predictions: Predictions) -> np.ndarray:
@@ -76,7 +69,7 @@ def top5_misses(truth: Annotations, predictions: Predictions) -> np.ndarray:
 def oracle_misses(truth: Annotations, predictions: Predictions) -> np.ndarray:
     """[E] which examples are missed by the best guess of their own class."""
     predictions = predictions.take(np.argsort(-predictions.scores, kind="stable"))
-    return _misses(truth, predictions.take(_rank_in_image_and_class(predictions) == 0))
+    return _misses(truth, predictions.take(rank_in_image_and_class(predictions) == 0))
 
 
 def _misses(truth: Annotations, guesses: Predictions) -> np.ndarray:

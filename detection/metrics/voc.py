@@ -11,16 +11,28 @@ def score_voc(truth: Annotations, predictions: Predictions, limit: int | None, e
     # Ties go by image, so that the order in which several processes deliver their images changes nothing.
     predictions = predictions.take(np.lexsort((predictions.images, -predictions.scores, predictions.labels)))
     if limit is not None:
-        predictions = predictions.take(_rank_in_image_and_class(predictions) < limit)
+        predictions = predictions.take(rank_in_image_and_class(predictions) < limit)
     matches = match_detections(truth, predictions)
     stated = truth.stated
     positives = np.bincount(stated.labels[~(stated.crowd | stated.difficult)], minlength=len(truth.classes))
-    bounds = np.searchsorted(predictions.labels, np.arange(len(truth.classes) + 1))
+    counted = matches.true | matches.false
+    return mean_ap(truth, predictions.labels[counted], matches.true[counted], positives, limit, eleven_points)
+
+
+def mean_ap(
+    truth: Annotations,
+    labels: np.ndarray,
+    true: np.ndarray,
+    positives: np.ndarray,
+    limit: int | None,
+    eleven_points: bool = False,
+) -> Scores:
+    """From the detections' classes and verdicts [D], by class and best first, and each class's objects [K]."""
+    bounds = np.searchsorted(labels, np.arange(len(truth.classes) + 1))
     per_class: dict[str, float | None] = dict.fromkeys(truth.classes)
     curves = {}
     for label in np.flatnonzero(positives):
-        rows, name = slice(bounds[label], bounds[label + 1]), truth.classes[label]
-        hits = matches.true[rows][(matches.true | matches.false)[rows]]
+        hits, name = true[bounds[label] : bounds[label + 1]], truth.classes[label]
         recall, precision = _envelope(hits, positives[label])
         curves[name] = precision[np.searchsorted(recall, np.arange(101) / 100)]
         area = precision[:-1][hits].sum() / positives[label]
@@ -36,7 +48,7 @@ def _envelope(hits: np.ndarray, positives: int) -> tuple[np.ndarray, np.ndarray]
     return found / positives, np.maximum.accumulate(precision[::-1])[::-1]
 
 
-def _rank_in_image_and_class(predictions: Predictions) -> np.ndarray:
+def rank_in_image_and_class(predictions: Predictions) -> np.ndarray:
     keys = predictions.labels * (predictions.images.max(initial=0) + 1) + predictions.images
     order = np.argsort(keys, kind="stable")
     ranks = np.empty(len(keys), np.int64)

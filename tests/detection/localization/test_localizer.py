@@ -1,4 +1,5 @@
 import json
+import shutil
 import signal
 
 import numpy as np
@@ -124,6 +125,23 @@ def test_predict_draws_five_guesses_and_writes_a_submission(run, scenes, classif
     assert "Add --classifier" in capsys.readouterr().err
 
 
+def test_predict_uses_every_classifier(run, scenes, classifier, tmp_path):
+    other, classes = tmp_path / "other.safetensors", list(Classifier.load(classifier).classes)
+    Model("resnet18", {"width": 0.25}, classes, Framing(32), Normalise(IMAGENET_MEAN, IMAGENET_STD)).save(other)
+    image = read_split(scenes).files[0]
+    call(predict, "--model", run[0], "--classifier", classifier, "--classifier", other, image, "--out", tmp_path / "o")
+    (found,) = json.loads((tmp_path / "o/predictions.json").read_text())
+    np.testing.assert_allclose(found["scores"], Classifier.load([classifier, other])(image).scores[:5], atol=1e-3)
+    assert not np.allclose(found["scores"], Classifier.load(other)(image).scores[:5], atol=1e-3)
+
+
+@pytest.mark.parametrize("option, message", [("--crops=10", "Add --classifier"), ("--refine", "takes no --refine")])
+def test_options_for_other_models_are_explained(run, scenes, tmp_path, capsys, option, message):
+    with pytest.raises(SystemExit, match="2"):
+        call(evaluate, "--model", run[0], "--data", scenes, option, "--out", tmp_path)
+    assert message in capsys.readouterr().err
+
+
 def test_a_run_stopped_in_each_stage_ends_with_the_same_weights(run, scenes, tmp_path, monkeypatch):
     options = TINY | {"data": scenes, "steps": 8, "rpn_share": 0.5, "batch_size": 2, "val_images": 1}
     options["weights"] = str(run[0])
@@ -150,3 +168,28 @@ def test_a_run_stopped_in_each_stage_ends_with_the_same_weights(run, scenes, tmp
 def test_a_share_of_one_trains_only_the_rpn(scenes, tmp_path):
     trained = localization.train(TrainConfig(data=scenes, out=tmp_path, **TINY, minutes=0.001, rpn_share=1))
     assert [row.method for row in trained.evaluation.misses] == ["mean box", "RPN", "RPN"]
+
+
+def test_copies_of_validation_images_are_not_trained_on(scenes, tmp_path, monkeypatch):
+    data = shutil.copytree(scenes, tmp_path / "data")
+    train, val = read_split(data, "train"), read_split(data, "val")
+    shutil.copy(val.files[1], train.files[0])  # one that the validation's sample leaves out
+    seen, load = set(), ExampleLoader.__call__
+    monkeypatch.setattr(ExampleLoader, "__call__", lambda self, *it: seen.update(self.split.files) or load(self, *it))
+    localization.train(TrainConfig(data=data, out=tmp_path / "run", **TINY, steps=1, rpn_share=1, val_images=1))
+    assert seen == set(train.files[1:])
+
+
+def test_the_held_out_part_of_other_images_is_not_scored(scenes, tmp_path):
+    data = shutil.copytree(scenes, tmp_path / "data", ignore=shutil.ignore_patterns("*val*"))
+    out = tmp_path / "run"
+    localization.train(TrainConfig(data=data, out=out, **TINY, steps=1, rpn_share=1, val_images=1))
+    assert len(localization.evaluate(out, data, dense=False).truth) == 24
+    (file,) = data.rglob("*.json")
+    coco = json.loads(file.read_text())
+    coco["images"] = coco["images"][:60]
+    kept = {image["id"] for image in coco["images"]}
+    coco["annotations"] = [it for it in coco["annotations"] if it["image_id"] in kept]
+    file.write_text(json.dumps(coco))
+    with pytest.raises(UserError, match="may have been trained on"):
+        localization.evaluate(out, data)

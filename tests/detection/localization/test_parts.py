@@ -12,6 +12,7 @@ from detection.localization.localizer import Candidates
 from detection.localization.networks import PerClass
 from detection.localization.submission import write_submissions
 from detection.localization.windows import into, warp
+from resight.errors import UserError
 from resight.recipes import from_recipe
 
 
@@ -59,6 +60,15 @@ def test_the_recipe_keeps_the_papers_values_on_any_device(on_cpu):
     config = fitted(from_recipe(TrainConfig, "imagenet", data="x", out="y"), 1000, on_cpu, pretrained=True)
     values = config.size, config.region_size, config.batch_size, config.anchors, config.proposals, config.optimizer
     assert values == (224, 224, 256, 8, 200, "sgd")
+
+
+def test_no_size_is_tested_twice():
+    assert fitted(TrainConfig(data="x", out="y", size=64), 1000, on_cpu=True, pretrained=True).short_sides == (64, 96)
+
+
+def test_reversed_anchor_ious_are_refused():
+    with pytest.raises(UserError, match="lower IoU first"):
+        TrainConfig(data="x", out="y", anchor_ious=(0.7, 0.3))
 
 
 def test_submissions_are_in_name_order_with_inclusive_corners(tmp_path):
