@@ -31,7 +31,9 @@ class Config(Options):
 
 def run(config: Config) -> None:
     """Time and score both ways, in turn."""
-    detector, truth = prepare(config.model, config.data, config.split, proposals=config.proposals, refine=True, multi_scale=True)
+    detector, truth = prepare(
+        config.model, config.data, config.split, proposals=config.proposals, refine=True, multi_scale=True
+    )
     rows = []
     for naive in True, False:
         with mock.patch.object(scorers, "multi_scale", _building_every_scale) if naive else nullcontext():

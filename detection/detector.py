@@ -53,7 +53,8 @@ class Detector:
     batch_size: int = 1
     given: tuple[str, ...] = ()
     """The options that override what each model file says."""
-    validated: Validated | None = None
+    validated: Sequence[Validated | None] = ()
+    """What each member was validated on."""
     exported: str | None = None
     """The ONNX file that runs, if one does. Most options are fixed in it."""
 
@@ -81,7 +82,8 @@ class Detector:
                 raise UserError(f"{model.source}: was trained on other tiles than {first.source}. Give --tile.")
             saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
             members.append(Member(runtime.place(model.build()), saved, columns))
-        return replace(cls.of(members, runtime), validated=models[0].validated).with_options(**options)
+        validated = [model.validated for model in models]
+        return replace(cls.of(members, runtime), validated=validated).with_options(**options)
 
     @classmethod
     def of(cls, members: Sequence[Member], runtime: Runtime) -> Self:
@@ -103,7 +105,7 @@ class Detector:
         refine = file.description.get("refine", False)
         options = DetectorOptions(**model.output.model_dump(), threshold=model.threshold, refine=refine)
         fixed = ("max_detections",)  # as if given, so that nothing adapts it
-        return cls(model.architecture.classes, options, runner(file), 1, fixed, model.validated, file.source)
+        return cls(model.architecture.classes, options, runner(file), 1, fixed, [model.validated], file.source)
 
     def with_options(self, **options: Any) -> Self:
         """The same networks, tested another way."""

@@ -53,8 +53,15 @@ def prepare(
     return fitted_to(detector, truth), truth
 
 
-def unseen_split(data: Path, validated: Validated | None) -> Annotations:
-    """The split that a model was validated on, where the data set has it, or else the default one."""
+def unseen_split(data: Path, members: Sequence[Validated | None]) -> Annotations:
+    """The split that the models were validated on, where the data set has it, or else the default one."""
+    known = sorted({member for member in members if member})
+    if len(known) > 1:
+        raise UserError(
+            f"The models were validated on different images ({', '.join(member.split for member in known)}), "
+            "so each may have been trained on another's. Give a --split that is new to all."
+        )
+    validated = known[0] if known else None
     whole = validated.split.removesuffix(HOLDOUT) if validated else None
     if validated is None or whole not in split_names(data):
         return read_split(data)

@@ -96,7 +96,8 @@ def evaluate(
     assert model is not None
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
     distributed.join(localizer.runtime.device)
-    truth = read_split(Path(data), split) if split else unseen_split(Path(data), localizer.members[0].validated)
+    validated = [member.validated for member in localizer.members]
+    truth = read_split(Path(data), split) if split else unseen_split(Path(data), validated)
     check_classes(localizer.classes, _with_examples(truth))
     return score_split(localizer, truth, classify)
 

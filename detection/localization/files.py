@@ -35,7 +35,7 @@ class Member(NamedTuple):
             rpn = ClassRPN(architecture, create_backbone(architecture))
             rcnn = RegionCNN(architecture, create_backbone(architecture)) if described["rcnn"] else None
             search = SearchOptions(**described["search"])
-            validated = Validated(described["val_split"], described.get("val_digest", ""))
+            validated = Validated(described["val_split"], described["val_digest"])
             member = cls(architecture, search, tensors.pop("mean_boxes"), validated, rpn, rcnn)
             if architecture.frozen_bn:
                 backbones.freeze_bn(member.networks)

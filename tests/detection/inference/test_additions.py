@@ -147,8 +147,6 @@ def test_a_pyramid_of_one_scale_is_the_baseline(network, image):
 def test_companions_change_nothing_and_nothing_found_is_fine(network, image, make_image):
     options = DetectorOptions(**BASE | {"refine_above": 0.05}, refine=True, multi_scale=True, flip=True)
     _, second = detect([Member(network, options, [0, 1, 2])], [torch.from_numpy(make_image(seed=1)), image])
-    torch.testing.assert_close(
-        second, run([network], image, **options.given()), atol=1e-3, rtol=0
-    )
+    torch.testing.assert_close(second, run([network], image, **options.given()), atol=1e-3, rtol=0)
     nothing = run([network], image, refine=True, multi_scale=True, min_score=1, refine_above=1)
     assert nothing.boxes.shape == (0, 4)
