@@ -110,12 +110,17 @@ def families(_: Config) -> Rows:
             total.backward()
         total.item()
 
-    for name in [*(f"{rc}{family}50" for family in FAMILIES for rc in ("", "rc_")), "inception_v3"]:
-        net = runtime.place(backbones.create(name))
-        images = torch.randn(8, net.image_size, net.image_size, 3, device=runtime.device).permute(0, 3, 1, 2)
-        yield f"`{name}`, 8 images, training", _seconds(partial(step, net, images), repeats=3)
-        backbones.fix_weights(net)
-        yield f"`{name}`, 8 images, inference", _seconds(partial(step, net, images), repeats=7)
+    for names in [*((f"{family}50", f"rc_{family}50") for family in FAMILIES), ("inception_v3",)]:
+        nets = [runtime.place(backbones.create(name)) for name in names]
+        side = nets[0].image_size
+        images = torch.randn(8, side, side, 3, device=runtime.device).permute(0, 3, 1, 2)
+        for mode, repeats in ("training", 5), ("inference", 9):
+            for net in nets if mode == "inference" else ():
+                backbones.fix_weights(net)
+            # In turn, because the machine's speed drifts by more than RC and its baseline differ.
+            turns = [[_seconds(partial(step, net, images)) for net in nets] for _ in range(1 + repeats)][1:]
+            for name, seconds in zip(names, zip(*turns, strict=True), strict=True):
+                yield f"`{name}`, 8 images, {mode}", median(seconds)
 
 
 def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
