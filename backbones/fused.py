@@ -47,10 +47,22 @@ class _FusedConv(torch.autograd.Function):
         if activated is not None:
             grad = torch.ops.aten.threshold_backward(grad, activated, 0)
         padding, stride, dilation, groups = _geometry(ctx.conv)
-        grads = torch.ops.aten.convolution_backward(
-            grad, x, weight, [len(weight)], stride, padding, dilation, False, [0, 0], groups, ctx.needs_input_grad[:3]
+        needed = list(ctx.needs_input_grad[:3])
+        by_product = needed[1] and not needed[2] and _weight_gradient_is_a_fast_product(weight, ctx.conv)
+        needed[1] &= not by_product
+        x_grad, weight_grad, bias_grad = torch.ops.aten.convolution_backward(
+            grad, x, weight, [len(weight)], stride, padding, dilation, False, [0, 0], groups, needed
         )
-        return *grads, grad if ctx.needs_input_grad[3] else None, None, None
+        if by_product:
+            outputs, inputs = (tensor.permute(0, 2, 3, 1).flatten(0, 2) for tensor in (grad, x))
+            weight_grad = (outputs.T @ inputs).view_as(weight)
+        return x_grad, weight_grad, bias_grad, grad if ctx.needs_input_grad[3] else None, None, None
+
+
+def _weight_gradient_is_a_fast_product(weight: Tensor, conv: nn.Conv2d) -> bool:
+    """For a wide 1×1 in bf16, a matrix product is up to half as fast again as oneDNN's own kernel."""
+    pointwise = (conv.kernel_size, conv.stride, conv.padding, conv.groups) == ((1, 1), (1, 1), (0, 0), 1)
+    return pointwise and weight.dtype == torch.bfloat16 and weight.numel() >= 2**18
 
 
 def _convolve(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool) -> Tensor:

@@ -57,3 +57,13 @@ def test_frozen_bn_neither_learns_nor_promotes_bf16(enliven):
     torch.testing.assert_close(net(x), expected)
     assert not list(net.parameters())
     assert net(x.bfloat16()).dtype == torch.bfloat16
+
+
+def test_a_wide_bf16_unit_has_the_plain_weight_gradient(enliven):
+    unit = enliven(ConvUnit(256, 1024, relu=False)).eval()
+    plain = copy.deepcopy(nn.Sequential(unit.conv, unit.bn))
+    freeze_bn(unit)
+    x, upstream = torch.randn(2, 256, 3, 5), torch.randn(2, 1024, 3, 5)
+    unit(x.bfloat16()).backward(upstream.bfloat16())
+    plain(x).backward(upstream)
+    assert (unit.conv.weight.grad - plain[0].weight.grad).norm() < 0.01 * plain[0].weight.grad.norm()
