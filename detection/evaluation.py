@@ -66,7 +66,7 @@ def evaluate(
     A model's detections are written to the folder `results`, if given. A split without labels then has no scores.
     The options are those of `ScoringOptions` and `DetectorOptions`.
     """
-    scoring = ScoringOptions(**{name: options.pop(name) for name in ScoringOptions.model_fields if name in options})
+    scoring = ScoringOptions.taken_from(options)
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")
     if predictions is not None:

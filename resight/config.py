@@ -54,6 +54,11 @@ class Options(BaseModel):
         several = value_type(cls.model_fields[info.field_name or ""].annotation) is tuple
         return (value,) if several and isinstance(value, str | PathLike | int | float) else value
 
+    @classmethod
+    def taken_from(cls, values: dict[str, Any]) -> Self:
+        """Of those values that this class declares, which are removed from `values`."""
+        return cls(**{name: values.pop(name) for name in cls.model_fields if name in values})
+
     def given(self, *names: str) -> dict[str, Any]:
         """The options that were set, rather than left to their defaults; of `names`, if there are any."""
         return {name: getattr(self, name) for name in names or type(self).model_fields if name in self.model_fields_set}

@@ -66,9 +66,9 @@ def ablate(
     """
     if fixed := {"refine", "multi_scale"} & options.keys():
         raise UserError(f"--ablate turns {' and '.join(sorted(fixed))} on in turn. Leave that option out.")
-    scoring = ScoringOptions(**{name: options.pop(name) for name in ScoringOptions.model_fields if name in options})
+    scoring = ScoringOptions.taken_from(options)
     flip, models = options.pop("flip", False), read_models(model)
-    _, truth = prepare(models[0], data, split, **options)
+    _, truth = prepare(models, data, split, **options)
     with_context = [weights for weights in models if SavedDetector.of(weights).architecture.context]
 
     def row(name: str, members: Sequence[Weights], **additions: bool) -> Row:

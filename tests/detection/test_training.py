@@ -170,8 +170,9 @@ def test_no_image_is_both_trained_on_and_scored_by_default(scenes, tiny_options,
     (data / "annotations/instances_val.json").unlink()
     trained = detection.train(TrainConfig(data=data, out=tmp_path / "unsplit", steps=1, **tiny_options))
     assert list(detection.evaluate(tmp_path / "unsplit", data).truth.files) == list(trained.evaluation.truth.files)
-    with pytest.raises(UserError, match="validated on different images"):
-        detection.evaluate([tmp_path / "copied", tmp_path / "unsplit"], data)
+    for score in detection.evaluate, detection.ablate:
+        with pytest.raises(UserError, match="validated on different images"):
+            score([tmp_path / "copied", tmp_path / "unsplit"], data)
     write_coco(data, "train", 20, np.random.default_rng(1), size=(96, 128))
     with pytest.raises(UserError, match="may have been trained on"):
         detection.evaluate(tmp_path / "unsplit", data)
