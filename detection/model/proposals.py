@@ -35,7 +35,7 @@ class ProposalNetwork(nn.Module):
     @torch.no_grad()
     def forward(self, features: Features, candidates: int, proposals: int) -> tuple[Tensor, Tensor]:
         """The best boxes [B, proposals, 4] in original pixels, and a mask [B, proposals] of the places in use."""
-        _, boxes, levels = self.candidates(features, candidates)
+        boxes, levels = self.candidates(features, candidates)
         usable = (boxes[..., 2:] - boxes[..., :2]).amin(2) >= MIN_SIDE
         if torch.jit.is_tracing():
             places = traced.proposals(boxes[0], usable[0], levels[0], NMS_IOU, proposals)[None]
@@ -44,8 +44,8 @@ class ProposalNetwork(nn.Module):
         places = kept.argsort(dim=1, descending=True, stable=True)[:, :proposals]
         return rows(boxes, places) / features.scale[:, None], kept.gather(1, places)
 
-    def candidates(self, features: Features, count: int) -> tuple[Tensor, Tensor, Tensor]:
-        """Each level's best anchors, best first: logits [B, n], decoded boxes [B, n, 4] and levels [B, n]."""
+    def candidates(self, features: Features, count: int) -> tuple[Tensor, Tensor]:
+        """Each level's best anchors, best first: decoded boxes [B, n, 4] and levels [B, n]."""
         outputs, anchors, levels, first = [], [], [], 0
         all_anchors = self.anchors(features)
         for level, feature_map in enumerate(features.maps):
@@ -56,11 +56,11 @@ class ProposalNetwork(nn.Module):
             levels.append(torch.full_like(best, level))
             first = first + dense.shape[1]
         output = torch.cat(outputs, 1)
-        logits, order = traced.best_first(output[..., 0])
+        order = traced.best_first(output[..., 0])
         deltas, chosen = rows(output, order)[..., 1:], rows(torch.cat(anchors, 1), order)
         boxes = self.coder.decode_single(deltas.flatten(0, 1), chosen.flatten(0, 1)).view_as(deltas)
         extent = (features.extent * features.scale)[:, None]
-        return logits, clipped(boxes, extent), torch.cat(levels, 1).gather(1, order)
+        return clipped(boxes, extent), torch.cat(levels, 1).gather(1, order)
 
     def losses(self, features: Features, table: Table, targets: Targets, count: int) -> dict[str, Tensor]:
         """Over `count` anchors of each image. `table` holds `features.maps`."""

@@ -12,9 +12,10 @@ def at_most(limit: int, size: Any) -> Any:
     return size.clamp(max=limit) if isinstance(size, Tensor) else min(limit, size)
 
 
-def best_first(scores: Tensor) -> tuple[Tensor, Tensor]:
-    """Scores [B, n] sorted, and their order. ONNX's sort is always stable, so the exporter has no such argument."""
-    return scores.sort(1, descending=True) if torch.jit.is_tracing() else scores.sort(stable=True, descending=True)
+def best_first(scores: Tensor) -> Tensor:
+    """The order of scores [B, n]. ONNX's sort is always stable, so the exporter has no such argument."""
+    ranked = scores.sort(1, descending=True) if torch.jit.is_tracing() else scores.sort(stable=True, descending=True)
+    return ranked.indices
 
 
 def proposals(boxes: Tensor, usable: Tensor, levels: Tensor, iou: float, limit: int) -> Tensor:
