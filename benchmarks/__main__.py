@@ -4,10 +4,8 @@ import platform
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -16,7 +14,7 @@ import torch
 from pydantic import PositiveInt
 
 from benchmarks import classifiers, detectors, scoring
-from benchmarks.contest import Setting, Work, arithmetic, measure, peak_rate
+from benchmarks.contest import Setting, Work, alone, arithmetic, measure, peak_rate
 from resight import cli
 from resight.config import Options
 from resight.errors import UserError
@@ -87,23 +85,18 @@ def benchmark(config: Config) -> None:
 def _contest(name: str, contestants: list[str], setting: Setting, rounds: int) -> dict[str, dict[str, Any]]:
     case, arch = CASES[name], name.partition("-")[0]
     if arch in detectors.OUTPUT:
-        _alone(detectors.prepare, arch, setting, "int8" in contestants)
+        alone(detectors.prepare, arch, setting, "int8" in contestants)
     results: dict[str, dict[str, Any]] = {who: {"seconds": [], "peak": 0} for who in contestants}
     # A GPU's first steps also pick its kernels, and its steps are short.
     factor = 5 if setting.device.type == "cuda" and case.warmups else 1
     for _ in range(rounds):
         for who, result in results.items():
             turn = replace(setting, contestant=who)
-            timed = _alone(measure, case.prepare, turn, factor * case.warmups, factor * case.repeats)
+            timed = alone(measure, case.prepare, turn, factor * case.warmups, factor * case.repeats)
             result.update(seconds=result["seconds"] + timed["seconds"], peak=max(result["peak"], timed["peak"]))
     if "fp32" in results:
-        results["fp32"]["flops"] = results["default"]["flops"] = _alone(arithmetic, case.prepare, setting)
+        results["fp32"]["flops"] = results["default"]["flops"] = alone(arithmetic, case.prepare, setting)
     return results
-
-
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def _print_rows(name: str, results: dict[str, dict[str, Any]], peaks: dict[str, float]) -> None:

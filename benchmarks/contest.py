@@ -3,8 +3,10 @@
 import resource
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -56,6 +58,12 @@ class Setting:
     def peer_sgd(self, peer: nn.Module, lr: float) -> torch.optim.SGD:
         weights = [weight for weight in peer.parameters() if weight.requires_grad]
         return torch.optim.SGD(weights, lr, momentum=0.9, weight_decay=1e-4, fused=self.contestant == "tuned" or None)
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call it in a process of its own."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def measure(prepare: Callable[[Setting], Work], setting: Setting, warmups: int, repeats: int) -> dict[str, Any]:
