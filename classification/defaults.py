@@ -18,7 +18,7 @@ MIN_UPDATES = 200
 
 FROM_SCRATCH: dict[str, Any] = {"batch_size": 128, "lr": 0.2, "weight_decay": 5e-4, "warmup": 0.15, "epochs": 30}
 FINE_TUNING: dict[str, Any] = {"batch_size": 32, "lr": 0.01, "weight_decay": 1e-4, "warmup": 0.1, "epochs": 10}
-OTHER_RATES = {"adam": 1e-3, "adamw": 1e-3, "rmsprop": 0.045}
+OTHER_RATES = {"adam": 1e-3, "adamw": 1e-3, "muon": 5e-3, "rmsprop": 0.045}
 
 
 def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> tuple[TrainConfig, Weights | None]:

@@ -3,11 +3,20 @@
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from resight.config import DeviceOptions, Fraction, LoopOptions, Options
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+
+
+def _ascending(ious: tuple[float, float]) -> tuple[float, float]:
+    if ious[0] > ious[1]:
+        raise ValueError("the lower IoU comes first")
+    return ious
+
+
+IouBounds = Annotated[tuple[Fraction, Fraction], AfterValidator(_ascending)]
 
 
 class NetworkOptions(Options):
@@ -35,6 +44,10 @@ class NetworkOptions(Options):
     """fpn: channels of each level."""
     head_width: PositiveInt = 1024
     """fpn: width of the head's fully connected layers."""
+    light: bool = False
+    """fpn: normalise the levels instead of smoothing them with a 3×3, and give the head one layer instead of two."""
+    shared_boxes: bool = False
+    """Predict one box for all classes, so that rare ones learn from the others."""
 
     @model_validator(mode="after")
     def _max_pooling_needs_c4(self) -> Self:
@@ -146,6 +159,8 @@ class SamplingOptions(Options):
     """--proposals in training."""
     anchors: PositiveInt = 256
     """Anchors sampled from each image, at most half of them positive."""
+    anchor_ious: IouBounds = (0.3, 0.7)
+    """An anchor is background below the first IoU, and an object from the second."""
     regions: PositiveInt = 128
     """Regions sampled from each image."""
     foreground: Fraction = 0.25

@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 
 from backbones import Stage
 from detection.config import TrainConfig
 from detection.data import Annotations
 from detection.metrics import detection_limit
 from detection.running import counts_for
+from resight.weights import RETRAINED_WEIGHTS
 
 PAPER: dict[str, Any] = {
     "batch_size": 2,
@@ -22,42 +24,76 @@ PAPER: dict[str, Any] = {
 }
 FITTED: dict[str, Any] = {
     "arch": "fpn",
-    "optimizer": "adamw",
+    "shared_boxes": True,
+    "anchor_ious": (0.4, 0.5),
     "clip_norm": 10.0,
+    "schedule": "linear",
     "scale_jitter": (0.8, 1.1),
     "min_score": 0.01,
+    "nms": 0.4,
 }
 # On a CPU, the size of the heads decides how much is learnt in a sitting.
 ON_CPU: dict[str, Any] = {
     "size": 320,
-    "batch_size": 2,
+    "optimizer": "muon",
+    "batch_size": 4,
     "regions": 96,
     "train_candidates": 600,
     "train_proposals": 300,
     "candidates": 600,
-    "pool_samples": 1,
 }
 HEADS_ON_CPU: dict[str, dict[str, Any]] = {
-    "fpn": {"fpn_width": 128, "head_width": 512},
-    "c4": {"rpn_width": 256, "pool_size": 6, "pool_samples": 2, "regions": 48, "proposals": 150, "candidates": 2000},
+    "fpn": {"light": True, "fpn_width": 128, "head_width": 512, "pool_size": 5, "foreground": 0.5},
+    "c4": {"rpn_width": 256, "pool_size": 6, "regions": 48, "proposals": 150, "candidates": 2000},
 }
-ON_GPU: dict[str, Any] = {"size": 640, "batch_size": 8}
+ON_GPU: dict[str, Any] = {"size": 640, "optimizer": "adamw", "batch_size": 8}
 HEADS_ON_GPU: dict[str, dict[str, Any]] = {
     "fpn": {"regions": 512, "train_candidates": 2000, "train_proposals": 1000, "candidates": 1000, "proposals": 1000},
     "c4": {},
 }
-RATES = {"adamw": 5e-4, "adam": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
+RATES = {"adamw": 5e-4, "adam": 5e-4, "muon": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
 """For a batch of two."""
 DECOUPLED_DECAY = 0.05
-"""For AdamW alone. In the other optimisers, decay is part of the gradient, and this much would swamp it."""
+"""For AdamW and Muon. In the other optimisers, decay is part of the gradient, and this much would swamp it."""
 
 SMALLEST_SIDE = 12
 """In resized pixels: objects much smaller than this fall between the cells of the finest map."""
-MIN_UPDATES, EPOCHS = 1000, 12
+MIN_UPDATES, EPOCHS = 500, 12
+FEW_CLASSES, LARGE_SHARE = 5, 0.6
+SHORT_RUN = 6
+"""In minutes times cores. In less, a learning ResNet-50 sees too few images to beat a fixed or a smaller one."""
 
 
 def default_backbone(on_cpu: bool) -> str:
     return "resnet18" if on_cpu else "resnet50"
+
+
+def hard_to_name(train: Annotations) -> bool:
+    """Many classes, or objects that fill the frame, need what ImageNet taught the deep layers.
+
+    A few kinds of small object, such as cells, are harder to outline than to name.
+    """
+    short_sides = np.repeat(train.sizes.min(1), np.diff(train.starts))
+    shares = (np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1)) / short_sides)[~train.ignored]
+    return len(np.unique(train.labels)) > FEW_CLASSES or bool(np.percentile(shares, 98) > LARGE_SHARE)
+
+
+def with_backbone(config: TrainConfig, train: Annotations, on_cpu: bool) -> TrainConfig:
+    """Where the weights are left open: which ones, and how far they may move."""
+    if config.defaults == "paper" or config.weights != "auto" or config.backbone_options:
+        return config
+    hard = hard_to_name(train)
+    short = on_cpu and config.minutes is not None and config.minutes * torch.get_num_threads() < SHORT_RUN
+    backbone = config.backbone or ("resnet18" if short and not hard else "resnet50")
+    if backbone not in RETRAINED_WEIGHTS:
+        return config
+    if backbone == "resnet18" and not hard:
+        return config.completed(backbone_lr=0.4)
+    config = config.changed(backbone=backbone, weights=RETRAINED_WEIGHTS[backbone])
+    if not hard:
+        # These weights are ten times the size of torchvision's, so Adam's steps must be larger to change them as much.
+        return config.completed(backbone_lr=1.5)
+    return config.completed(frozen_stages=5 if short else 3) if on_cpu else config
 
 
 def resolve(
@@ -73,7 +109,8 @@ def resolve(
         config = config.completed(**FITTED)
         device, heads = (ON_CPU, HEADS_ON_CPU) if on_cpu else (ON_GPU, HEADS_ON_GPU)
         choices = device | heads[config.arch] | {"backbone_lr": 0.2 if pretrained else 1}
-        choices |= {"weight_decay": DECOUPLED_DECAY} if config.optimizer == "adamw" else {}
+        config = config.completed(optimizer=device["optimizer"])
+        choices |= {"weight_decay": DECOUPLED_DECAY} if config.optimizer in ("adamw", "muon") else {}
         config = _fit_geometry(config, train, device["size"], stages)
         if not config.tile:
             choices |= _room_for(limit, config.completed(**choices))

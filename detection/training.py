@@ -28,6 +28,7 @@ from resight.training.batches import moved
 log = logging.getLogger("resight")
 
 IMAGES_FOR_VALIDATION_LOSS = 24
+BACKBONE = "backbone.stem", "backbone.stages", "roi_heads.stage"
 
 
 def train(config: TrainConfig) -> Trained[Evaluation]:
@@ -60,7 +61,8 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
             path, model, config, scores.threshold if scores else None, validated
         ),
         metric="AP" if config.metric == "coco" else "mAP",
-        lr_scales=dict.fromkeys(("backbone.stem", "backbone.stages", "roi_heads.stage"), config.backbone_lr),
+        # Orthogonal updates cost too much for a whole backbone, and don't suit an output layer.
+        lr_scales=dict.fromkeys(BACKBONE, config.backbone_lr) | {"rpn.outputs": 1},
     )
     if network.architecture.frozen_bn:
         recompute_bn(network, task, config, runtime)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import backbones
 from detection.config import Architecture, NetworkOptions, TrainConfig
 from detection.data import Annotations, match_classes
-from detection.defaults import default_backbone, resolve
+from detection.defaults import default_backbone, resolve, with_backbone
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector, load_all
 from resight.config import RunOptions
@@ -25,6 +25,7 @@ def starting_network(
     config: TrainConfig, train: Annotations, val: Annotations, on_cpu: bool
 ) -> tuple[TrainConfig, FasterRCNN]:
     """The options with nothing left open, and the network with its weights. Its BN is not frozen yet."""
+    config = with_backbone(config, train, on_cpu)
     weights = weights_for(config, on_cpu)
     if weights and is_detector(weights):
         return _from_detector(config, SavedDetector.of(weights), train, val, on_cpu)
@@ -90,8 +91,12 @@ def _from_detector(
         raise UserError(
             f"{source.source}: was trained with context, which cannot be taken out. Leave out --no-context."
         )
+    if config.shared_boxes != before.shared_boxes:
+        raise UserError(f"{source.source}: its box layer is kept as it is, so --shared-boxes cannot change.")
     with torch.device("meta"):
         stages = backbones.create(before.backbone, num_classes=0, dense=True, **before.backbone_options).specs
+    if config.defaults == "fitted":
+        config = config.completed(optimizer="adamw")  # Muon's bold steps are for layers that start from nothing
     config = resolve(config, train, val, on_cpu, stages, pretrained=True)
     # BN cannot measure with torchvision's eps of 0.
     changes = {"frozen_bn": True} | ({"bn_eps": before.bn_eps or None} if config.recompute_bn else {})
@@ -99,11 +104,12 @@ def _from_detector(
 
     places = match_classes(train.classes, before.classes)
     carried = {0: 0} | {new + 1: old + 1 for new, old in enumerate(places) if old is not None}  # 0 is background
-    outputs = {
-        key: _carry_rows(fresh, source.tensors[key], carried, len(before.classes) + 1)
-        for key, fresh in network.state_dict().items()
-        if key.startswith("predictor.") and key in source.tensors
-    }
+    outputs = {}
+    for key, fresh in network.state_dict().items():
+        if key.startswith("predictor.") and key in source.tensors:
+            per_class = "cls_score" in key or not before.shared_boxes
+            rows = (carried, len(before.classes) + 1) if per_class else ({0: 0}, 1)
+            outputs[key] = _carry_rows(fresh, source.tensors[key], *rows)
     transfer = load_all(network, {**source.tensors, **outputs}, source.source)
     log.info("%s: %s; %d of %d classes keep their outputs.", source.source, transfer, len(carried) - 1, len(places))
     return config, network

@@ -137,8 +137,8 @@ class OptimizerOptions(Options):
     """Images in one update, over all processes and accumulated passes."""
     accumulate: PositiveInt = 1
     """Split each batch into this many passes, to save memory."""
-    optimizer: Literal["sgd", "adam", "adamw", "rmsprop"] = "sgd"
-    """rmsprop is TensorFlow's, as the Inception paper used it."""
+    optimizer: Literal["sgd", "adam", "adamw", "muon", "rmsprop"] = "sgd"
+    """muon is AdamW with orthogonal steps for convolutions. rmsprop is TensorFlow's, as in the Inception paper."""
     lr: PositiveFloat = 0.1
     """Peak learning rate."""
     lr_batch_size: PositiveInt | None = None

@@ -11,7 +11,8 @@ from torch import Tensor
 from resight.errors import UserError
 from resight.files import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Options that an earlier version lacks take their fields' defaults, which must describe that version's networks."""
 
 
 class Weights(NamedTuple):

@@ -57,7 +57,8 @@ def new_or_resumed(config: Config) -> Config:
                 f"{config.out / CONFIG_FILE}: the run was started with {flag(name)} {before[name]}, not {now[name]}. "
                 "Leave that option out, or start a new run with --weights set to this run's model."
             )
-    return resumed
+    # An option that is newer than the run takes its field's default, which is how the run began. None is left to fit.
+    return type(config)(**dict(resumed))
 
 
 def _read_options(path: Path) -> dict[str, Any]:

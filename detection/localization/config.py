@@ -2,12 +2,12 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from detection.config import Architecture, Sizes
-from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+from detection.config import Architecture, IouBounds, Sizes
+from resight.config import DeviceOptions, LoopOptions, Options
 
 Side = Annotated[int, Field(ge=32)]
 
@@ -76,18 +76,12 @@ class TrainConfig(InputOptions, SearchOptions, LoopOptions):
     """Heights over widths."""
     anchors: Annotated[int, Field(ge=2)] = 256
     """Anchors sampled from each crop, at most half of them positive."""
-    anchor_ious: tuple[Fraction, Fraction] = (0.4, 0.5)
+    anchor_ious: IouBounds = (0.4, 0.5)
     """An anchor is negative below the first IoU, and positive from the second."""
     frozen_stages: NonNegativeInt = 2
     """Parts of a pretrained backbone that don't learn: 1 is the stem, 2 adds conv2."""
     backbone_lr: PositiveFloat = 1
     """Factor on the learning rate of the pretrained layers."""
-
-    @model_validator(mode="after")
-    def _ious_ascend(self) -> Self:
-        if self.anchor_ious[0] > self.anchor_ious[1]:
-            raise ValueError("--anchor-ious takes the lower IoU first.")
-        return self
 
 
 FITTED: dict[str, Any] = {"optimizer": "adamw", "weight_decay": 0.05, "clip_norm": 10.0, "batch_size": 64}
@@ -99,7 +93,7 @@ ON_CPU: dict[str, Any] = {
     "batch_size": 16,
     "val_images": 500,
 }
-RATES = {"adamw": 7e-4, "adam": 7e-4, "sgd": 2e-3, "rmsprop": 2e-3}
+RATES = {"adamw": 7e-4, "adam": 7e-4, "muon": 7e-4, "sgd": 2e-3, "rmsprop": 2e-3}
 """For a batch of 16."""
 MIN_UPDATES, EPOCHS, VALIDATIONS = 2000, 24, 6
 

@@ -6,13 +6,13 @@ from torch.nn import functional as F
 from torchvision.models.detection._utils import BoxCoder
 
 from backbones import Backbone, ConvUnit
+from detection.config import SamplingOptions
 from detection.localization.config import LocalizerArchitecture
 from detection.localization.windows import MARGIN
 from detection.model.anchors import Anchors
 from detection.model.losses import box_loss
 from detection.model.matching import Matches, match, sample
 from detection.model.network import FOREGROUND_IOU
-from detection.model.proposals import NEGATIVE_IOU, POSITIVE_IOU
 from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
@@ -48,7 +48,7 @@ class ClassRPN(nn.Module):
         self.conv = ConvUnit(width, width, 3, bn=False)
         self.outputs = PerClass(len(architecture.classes), width, 5 * self.anchors.per_cell)
         nn.init.constant_(self.outputs.shared.bias[::5], -3)  # few anchors are objects
-        self.sampled, self.ious = 8, (NEGATIVE_IOU, POSITIVE_IOU)
+        self.sampled, self.ious = 8, SamplingOptions().anchor_ious
 
     def dense(self, images: Tensor, owners: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 [B, H, W, 3], and each query's image and class [Q] -> outputs [Q, N, 5] and anchors [N, 4]."""

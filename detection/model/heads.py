@@ -100,14 +100,14 @@ class StageHead(RegionHead):
 
 
 class DenseHead(RegionHead):
-    """FPN: two fully connected layers, or torchvision's four convolutions and one."""
+    """FPN: one or two fully connected layers, or torchvision's four convolutions and one."""
 
     def __init__(self, levels: list[Stage], architecture: Architecture) -> None:
         super().__init__(levels, architecture, OUTPUT_SIDE)
         channels, v2 = levels[0].channels, architecture.torchvision_v2
         self.width, self.chunk = architecture.head_width, 500
         self.convs = nn.Sequential(*(ConvUnit(channels, channels, 3) for _ in range(4 if v2 else 0)))
-        inputs = [channels * self.size**2] + ([] if v2 else [self.width])
+        inputs = [channels * self.size**2] + ([] if v2 or architecture.light else [self.width])
         self.dense = nn.Sequential(*(ConvUnit(count, self.width, bn=False) for count in inputs))
 
     def describe(self, features: Features, regions: Regions, level: Tensor) -> Tensor:

@@ -43,6 +43,8 @@ class FasterRCNN(GeneralizedRCNN):
         self.slack = 0 if architecture.torchvision_geometry else SLACK
         self.coder = BoxCoder(architecture.box_weights)
         self.predictor = FastRCNNPredictor(head.width * (1 + architecture.context), len(architecture.classes) + 1)
+        if architecture.shared_boxes:
+            self.predictor.bbox_pred = nn.Linear(self.predictor.bbox_pred.in_features, 4)
         for layer, std in (self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001):
             nn.init.normal_(layer.weight[:, : head.width], std=std)
             nn.init.zeros_(layer.weight[:, head.width :])  # context earns its place
@@ -90,7 +92,7 @@ class FasterRCNN(GeneralizedRCNN):
         """The four losses, for images that are already resized."""
         features = self.features(images)
         table = features.tables[0] if self.architecture.arch == "fpn" else Table.of(features.maps)
-        return self.rpn.losses(features, table, targets, self.sampling.anchors) | self._region_losses(features, targets)
+        return self.rpn.losses(features, table, targets, self.sampling) | self._region_losses(features, targets)
 
     def _region_losses(self, features: Features, targets: Targets) -> dict[str, Tensor]:
         proposals, in_use = self.rpn(features, self.sampling.train_candidates, self.sampling.train_proposals)
@@ -111,7 +113,10 @@ class FasterRCNN(GeneralizedRCNN):
     def _outputs(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """Logits [R, 1 + K] and deltas [R, 4 × (1 + K)], in float32: bf16 would tie scores and shift boxes."""
         with torch.autocast(vectors.device.type, enabled=False):
-            return self.predictor(vectors.float())
+            logits, deltas = self.predictor(vectors.float())
+        if self.architecture.shared_boxes:
+            deltas = deltas.repeat(1, len(self.architecture.classes) + 1)
+        return logits, deltas
 
 
 def create_backbone(architecture: Architecture) -> backbones.Backbone:

@@ -7,7 +7,7 @@ from torchvision.models.detection._utils import BoxCoder
 from torchvision.ops import batched_nms
 
 from backbones import ConvUnit, Stage
-from detection.config import Architecture
+from detection.config import Architecture, SamplingOptions
 from detection.model import traced
 from detection.model.anchors import Anchors
 from detection.model.losses import box_loss
@@ -15,7 +15,7 @@ from detection.model.matching import match, sample
 from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
 
-NEGATIVE_IOU, POSITIVE_IOU, NMS_IOU = 0.3, 0.7, 0.7
+NMS_IOU = 0.7
 MIN_SIDE = 1e-3
 
 
@@ -62,11 +62,13 @@ class ProposalNetwork(nn.Module):
         extent = (features.extent * features.scale)[:, None]
         return clipped(boxes, extent), torch.cat(levels, 1).gather(1, order)
 
-    def losses(self, features: Features, table: Table, targets: Targets, count: int) -> dict[str, Tensor]:
-        """Over `count` anchors of each image. `table` holds `features.maps`."""
+    def losses(
+        self, features: Features, table: Table, targets: Targets, sampling: SamplingOptions
+    ) -> dict[str, Tensor]:
+        """Over a sample of each image's anchors. `table` holds `features.maps`."""
         anchors = self.anchors(features)
         targets = Targets(targets.boxes * features.scale[:, None], targets.labels)
-        chosen, matches = sample(match(anchors[None], targets, NEGATIVE_IOU, POSITIVE_IOU, True), count, 0.5)
+        chosen, matches = sample(match(anchors[None], targets, *sampling.anchor_ious, True), sampling.anchors, 0.5)
         outputs = self.outputs_at(table, chosen)
         used = matches.positive | matches.negative
         total = used.sum().clamp(min=1)

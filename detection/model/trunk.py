@@ -23,7 +23,7 @@ class Trunk(nn.Module):
             if not inputs or coarsest < inputs[-1].stride:
                 strides = [stage.stride for stage in backbone.specs]
                 raise UserError(f"--pyramid must include the last of {architecture.backbone}'s strides, {strides}.")
-            self.fpn = _pyramid(inputs, architecture.fpn_width, bn=architecture.torchvision_v2)
+            self.fpn = _pyramid(inputs, architecture)
             self.pooled_levels = [stage._replace(channels=architecture.fpn_width) for stage in inputs]
             self.levels = self.pooled_levels.copy()
             while self.levels[-1].stride < coarsest:
@@ -45,12 +45,24 @@ class Trunk(nn.Module):
             part.requires_grad_(False)
 
 
-def _pyramid(inputs: list[Stage], width: int, bn: bool) -> FeaturePyramidNetwork:
+class _CellNorm(nn.LayerNorm):
+    """Over each cell's channels, so that neither padding nor the rest of the batch has a say."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.permute(0, 2, 3, 1)).to(x.dtype).permute(0, 3, 1, 2)
+
+
+def _pyramid(inputs: list[Stage], architecture: Architecture) -> FeaturePyramidNetwork:
     """torchvision's FPN, made of units that fold their BN."""
+    width, bn = architecture.fpn_width, architecture.torchvision_v2
     with torch.device("meta"):
         fpn = FeaturePyramidNetwork([stage.channels for stage in inputs], width)
     fpn.inner_blocks = nn.ModuleList(ConvUnit(stage.channels, width, bn=bn, relu=False) for stage in inputs)
-    fpn.layer_blocks = nn.ModuleList(ConvUnit(width, width, 3, bn=bn, relu=False) for _ in inputs)
+    if architecture.light:
+        fpn.inner_blocks = nn.ModuleList(nn.Sequential(lateral, _CellNorm(width)) for lateral in fpn.inner_blocks)
+        fpn.layer_blocks = nn.ModuleList(nn.Identity() for _ in inputs)
+    else:
+        fpn.layer_blocks = nn.ModuleList(ConvUnit(width, width, 3, bn=bn, relu=False) for _ in inputs)
     for conv in fpn.modules():
         if isinstance(conv, nn.Conv2d):
             nn.init.kaiming_uniform_(conv.weight, a=1)

@@ -10,6 +10,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from resight.config import OptimizerOptions
+from resight.training.muon import Muon, suits_muon
 
 
 class TensorFlowRMSProp(Optimizer):
@@ -37,19 +38,28 @@ class TensorFlowRMSProp(Optimizer):
 
 
 def peak_lr(options: OptimizerOptions, batch_size: int) -> float:
-    """The rate for the real batch size: in proportion, or with its square root for Adam."""
+    """The rate for the real batch size: in proportion, or with its square root for Adam and Muon."""
     ratio = batch_size / (options.lr_batch_size or batch_size)
-    return options.lr * (ratio**0.5 if options.optimizer in ("adam", "adamw") else ratio)
+    return options.lr * (ratio**0.5 if options.optimizer in ("adam", "adamw", "muon") else ratio)
 
 
-def build_optimizer(model: nn.Module, options: OptimizerOptions, lr_scales: Mapping[str, float]) -> Optimizer:
-    """Each parameter group carries its "lr_scale"."""
+def build_optimizer(
+    model: nn.Module, options: OptimizerOptions, lr_scales: Mapping[str, float], dtype: torch.dtype
+) -> Optimizer:
+    """Each parameter group carries its "lr_scale". `dtype` is the one in which matrix products are fast."""
     members = defaultdict(list)
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:
-            scale = next((scale for prefix, scale in lr_scales.items() if name.startswith(prefix)), 1.0)
-            members[scale, options.weight_decay if parameter.ndim > 1 or options.decay_all else 0.0].append(parameter)
-    groups = [{"params": params, "lr_scale": key[0], "weight_decay": key[1]} for key, params in members.items()]
+            scale = next((scale for prefix, scale in lr_scales.items() if name.startswith(prefix)), None)
+            decay = options.weight_decay if parameter.ndim > 1 or options.decay_all else 0.0
+            orthogonal = options.optimizer == "muon" and scale is None and suits_muon(parameter)
+            members[scale or 1.0, decay, orthogonal].append(parameter)
+    groups = [
+        {"params": params, "lr_scale": scale, "weight_decay": decay, "orthogonal": orthogonal}
+        for (scale, decay, orthogonal), params in members.items()
+    ]
+    if options.optimizer == "muon":
+        return Muon(groups, options.lr, options.momentum, dtype)
     if options.optimizer == "rmsprop":
         return TensorFlowRMSProp(groups, options.lr, options.momentum)
     if options.optimizer == "sgd":

@@ -44,6 +44,6 @@ class Task(Generic[Model, Evaluation]):
     groups: np.ndarray | None = None
     """[N] integers. A batch is drawn from one group where possible."""
     lr_scales: Mapping[str, float] = field(default_factory=dict)
-    """Factors on the learning rate, by the prefix of a parameter's name."""
+    """Factors on the learning rate, by the prefix of a parameter's name. Muon leaves these parameters to AdamW."""
     in_memory: bool = False
     """`load` reads no files, so it runs in the training process."""

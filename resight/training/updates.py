@@ -24,7 +24,7 @@ class Updater(Generic[Model]):
         self.model, self.options, self.runtime = runtime.place(model), options, runtime
         parallel = distributed.world_size() > 1
         self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if parallel else None
-        self.optimizer = build_optimizer(model, options, lr_scales)
+        self.optimizer = build_optimizer(model, options, lr_scales, runtime.dtype)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.evaluated = copy.deepcopy(model) if options.average else model
         """The model to validate and save: the moving average, if there is one."""

@@ -36,6 +36,7 @@ def assert_same(ours, theirs):
     ("network", "options"),
     [
         ({"arch": "c4", "context": True}, {"refine": True}),
+        ({"arch": "fpn", "light": True, "shared_boxes": True, "pool_size": 5, **SMALL}, {"refine": True}),
         ({"arch": "c4", "pooling": "max", **SMALL}, {}),
         ({"arch": "fpn", "torchvision_geometry": True, "torchvision_v2": True, **SMALL}, {"tile": 100}),
     ],

@@ -85,6 +85,16 @@ def test_fine_tuning_carries_rows_by_name_and_adds_context_without_a_trace(make_
     assert torch.equal(new[8:12], old[8:12]) and new[4:8].abs().max() < 0.01
 
 
+def test_fine_tuning_keeps_a_shared_box_layer_whatever_the_classes(make_network, scenes, tmp_path):
+    source, path = make_network("fpn", light=True, shared_boxes=True), tmp_path / "source.safetensors"
+    save_detector(path, source, OutputOptions(size=96))
+    _, tuned = start(scenes, ("x", "c", "y", "z", "w"), weights=str(path))
+    torch.testing.assert_close(tuned.predictor.bbox_pred.state_dict(), source.predictor.bbox_pred.state_dict())
+    assert torch.equal(tuned.predictor.cls_score.weight[2], source.predictor.cls_score.weight[3])
+    with pytest.raises(UserError, match="--shared-boxes cannot change"):
+        start(scenes, weights=str(path), shared_boxes=False)
+
+
 def test_an_ensemble_matches_classes_by_name(make_network, make_image, tmp_path):
     network = make_network()
     save_detector(tmp_path / "a.safetensors", network, OutputOptions(size=96))
@@ -136,7 +146,7 @@ def test_recipes_keep_the_papers_values_on_any_device(name, scenes):
     assert config.steps * config.milestones[0] in (60_000, 240_000)
 
 
-@pytest.mark.parametrize("optimizer, decay", [("adamw", 0.05), ("adam", 1e-4), ("sgd", 1e-4)])
+@pytest.mark.parametrize("optimizer, decay", [("muon", 0.05), ("adamw", 0.05), ("adam", 1e-4), ("sgd", 1e-4)])
 def test_the_default_decay_suits_the_optimiser(scenes, tiny_options, optimizer, decay):
     assert start(scenes, optimizer=optimizer, **tiny_options)[0].weight_decay == decay
 

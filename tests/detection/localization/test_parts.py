@@ -67,7 +67,7 @@ def test_no_size_is_tested_twice():
 
 
 def test_reversed_anchor_ious_are_refused():
-    with pytest.raises(UserError, match="lower IoU first"):
+    with pytest.raises(UserError, match="lower IoU comes first"):
         TrainConfig(data="x", out="y", anchor_ious=(0.7, 0.3))
 
 
