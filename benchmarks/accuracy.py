@@ -1,12 +1,12 @@
 """Accuracy for the time spent: the defaults beside tuned torchvision, one run after another."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import torch
 from pydantic import PositiveFloat, PositiveInt
 
+import backbones
 import detection
 from benchmarks import peer
 from benchmarks.contest import alone
@@ -20,11 +20,11 @@ from resight.comparison import Run
 from resight.config import DeviceOptions
 from resight.console import percent, print_table
 from resight.devices import Runtime
-from resight.files import read_text, write_text
-from resight.weights import IMAGENET_WEIGHTS, read_weights
+from resight.errors import UserError
+from resight.weights import read_weights
 
 Result = tuple[str, int, dict[str, Any]]
-"""The network, the images that it saw, and its scores."""
+"""The starting weights and image size, the images that it saw, and its scores."""
 
 
 class Config(DeviceOptions):
@@ -40,51 +40,49 @@ class Config(DeviceOptions):
     """A run of Resight for each of these budgets."""
     peer_minutes: tuple[PositiveFloat, ...] = ()
     """A run of the peer for each of these."""
-    peer_backbone: str = "resnet18"
-    """One of torchvision's ResNets."""
+    peer_weights: str = "timm/resnet18.tv_in1k"
+    """The peer's backbone: the weights of one of torchvision's ResNets."""
     peer_size: PositiveInt = 320
     """The peer's short side."""
     out: Path
-    """A folder for this data set's runs. Finished ones are not repeated."""
+    """A new folder for the runs."""
 
 
 def accuracy(config: Config) -> None:
     """Train for each budget from ImageNet weights, and print the final weights' scores."""
+    if config.out.exists():
+        raise UserError(f"{config.out}: exists. Choose another --out.")
     turns = [("tuned torchvision", _peer, minutes) for minutes in config.peer_minutes]
     turns += [("Resight", _resight, minutes) for minutes in config.minutes]
     rows = []
     for who, run, minutes in turns:
         network, seen, scores = alone(run, config, minutes)
         rows.append((who, network, f"{minutes:g}", seen, percent(scores["AP"]), percent(scores["AP50"])))
-    print_table(["Who", "Network", "Minutes", "Images seen", "AP", "AP50"], rows)
+        print(*rows[-1], sep=" | ", flush=True)
+    print_table(["Who", "Starts from", "Minutes", "Images seen", "AP", "AP50"], rows)
 
 
 def _resight(config: Config, minutes: float) -> Result:
-    out = config.out / f"resight-{minutes:g}"
-    if not (out / "report.html").is_file():
-        keep_freed_memory()
-        given = config.given("data", "train_split", "val_split", *DeviceOptions.model_fields)
-        detection.train(detection.TrainConfig(**given, out=out, minutes=minutes, resume=True))
+    keep_freed_memory()
+    out, given = (
+        config.out / f"{minutes:g}",
+        config.given("data", "train_split", "val_split", *DeviceOptions.model_fields),
+    )
+    detection.train(detection.TrainConfig(**given, out=out, minutes=minutes))
     run = Run.read(out)
-    network = "{backbone} {arch}, {size} px".format(**run.options)
-    return network, run.history[-1]["step"] * run.options["batch_size"], run.scores
+    return "{weights}, {size} px".format(**run.options), run.history[-1]["step"] * run.options["batch_size"], run.scores
 
 
 def _peer(config: Config, minutes: float) -> Result:
-    path = config.out / f"peer-{config.peer_backbone}-{config.peer_size}-{minutes:g}.json"
-    if not path.is_file():
-        keep_freed_memory()
-        torch.manual_seed(0)
-        runtime = Runtime.choose(config)
-        training, validation = read_training((config.data,), (config.train_split,), config.val_split)
-        weights = read_weights(IMAGENET_WEIGHTS[config.peer_backbone])
-        resnet = peer.folded_resnet(config.peer_backbone, dict(weights.tensors))
-        network = peer.build(resnet, len(training.classes), config.peer_size, runtime)
-        seen = peer.train(network, without_copies(training, validation), minutes, runtime)
-        evaluation = scored(validation, peer.detect(network, validation, runtime), ScoringOptions(), None)
-        write_text(path, json.dumps({"images": seen, "scores": evaluation.summary}))
-    result = json.loads(read_text(path))
-    return f"{config.peer_backbone} fpn, {config.peer_size} px", result["images"], result["scores"]
+    keep_freed_memory()
+    torch.manual_seed(0)
+    runtime, tensors = Runtime.choose(config), read_weights(config.peer_weights).tensors
+    training, validation = read_training((config.data,), (config.train_split,), config.val_split)
+    resnet = peer.folded_resnet(str(backbones.identify(tensors)), tensors)
+    network = peer.build(resnet, len(training.classes), config.peer_size, runtime)
+    seen = peer.train(network, without_copies(training, validation), minutes, runtime)
+    evaluation = scored(validation, peer.detect(network, validation, runtime), ScoringOptions(), None)
+    return f"{config.peer_weights}, {config.peer_size} px", seen, evaluation.summary
 
 
 if __name__ == "__main__":

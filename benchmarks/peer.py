@@ -72,7 +72,6 @@ def build(resnet: Any, class_count: int, size: int, runtime: Runtime) -> FasterR
         rpn_anchor_generator=AnchorGenerator(ANCHOR_SIZES, ((0.5, 1, 2),) * len(ANCHOR_SIZES)),
         rpn_pre_nms_top_n_train=400,
         rpn_post_nms_top_n_train=300,
-        rpn_pre_nms_top_n_test=400,
         rpn_post_nms_top_n_test=300,
         box_roi_pool=MultiScaleRoIAlign(["0", "1", "2"], POOLED, sampling_ratio=1),
         box_head=InReducedPrecision(TwoMLPHead(FPN_WIDTH * POOLED**2, HEAD_WIDTH), runtime),

@@ -11,6 +11,7 @@ from detection.config import TrainConfig
 from detection.data import Annotations
 from detection.metrics import detection_limit
 from detection.running import counts_for
+from resight import distributed
 from resight.weights import RETRAINED_WEIGHTS
 
 PAPER: dict[str, Any] = {
@@ -79,21 +80,25 @@ def hard_to_name(train: Annotations) -> bool:
 
 
 def with_backbone(config: TrainConfig, train: Annotations, on_cpu: bool) -> TrainConfig:
-    """Where the weights are left open: which ones, and how far they may move."""
-    if config.defaults == "paper" or config.weights != "auto" or config.backbone_options:
+    """Which ImageNet weights to start from, and how far they may move."""
+    if config.defaults == "paper" or config.backbone_options:
         return config
     hard = hard_to_name(train)
-    short = on_cpu and config.minutes is not None and config.minutes * torch.get_num_threads() < SHORT_RUN
-    backbone = config.backbone or ("resnet18" if short and not hard else "resnet50")
-    if backbone not in RETRAINED_WEIGHTS:
+    cores = sum(distributed.gather(torch.get_num_threads()))
+    short = on_cpu and config.minutes is not None and config.minutes * cores < SHORT_RUN
+    if config.weights == "auto":
+        backbone = config.backbone or ("resnet18" if short and not hard else "resnet50")
+        if backbone == "resnet18" and not hard:
+            return config.completed(backbone_lr=0.4)
+        if backbone in RETRAINED_WEIGHTS:
+            config = config.changed(backbone=backbone, weights=RETRAINED_WEIGHTS[backbone])
+    if config.weights not in RETRAINED_WEIGHTS.values():
         return config
-    if backbone == "resnet18" and not hard:
-        return config.completed(backbone_lr=0.4)
-    config = config.changed(backbone=backbone, weights=RETRAINED_WEIGHTS[backbone])
     if not hard:
-        # These weights are ten times the size of torchvision's, so Adam's steps must be larger to change them as much.
+        # These weights are ten times the size of torchvision's, so steps must be larger to change them as much.
         return config.completed(backbone_lr=1.5)
-    return config.completed(frozen_stages=5 if short else 3) if on_cpu else config
+    fixed = short and not config.given("backbone_lr")
+    return config.completed(frozen_stages=5 if fixed else 3) if on_cpu else config
 
 
 def resolve(

@@ -25,6 +25,8 @@ def from_recipe(config_type: type[Config], recipe: str | Path, **overrides: Any)
     if path is None:
         raise UserError(f"{recipe}: no such file or recipe. The recipes are: {', '.join(shipped)}.")
     values = _read_options(path)
+    if values.keys() >= set(FREE_ON_RESUME) - {"resume"}:  # a run wrote it
+        values = _with_newer_options(config_type, values)
     if any(name in overrides for name in BUDGETS):
         values = {name: value for name, value in values.items() if name not in BUDGETS}
     if "lr" in overrides:
@@ -49,7 +51,7 @@ def new_or_resumed(config: Config) -> Config:
         if saved or any((config.out / name).exists() for name in ("model.safetensors", "best.safetensors")):
             raise UserError(f"{config.out}: already holds a run. Continue it with --resume, or choose another --out.")
         return config
-    resumed = type(config)(**(saved | config.given(*FREE_ON_RESUME)))
+    resumed = type(config)(**(_with_newer_options(type(config), saved) | config.given(*FREE_ON_RESUME)))
     now, before = config.portable(), resumed.portable()
     for name, value in config.given().items():
         if now[name] != before[name] and value not in (None, "auto"):
@@ -57,8 +59,15 @@ def new_or_resumed(config: Config) -> Config:
                 f"{config.out / CONFIG_FILE}: the run was started with {flag(name)} {before[name]}, not {now[name]}. "
                 "Leave that option out, or start a new run with --weights set to this run's model."
             )
-    # An option that is newer than the run takes its field's default, which is how the run began. None is left to fit.
-    return type(config)(**dict(resumed))
+    return resumed
+
+
+def _with_newer_options(config_type: type[LoopOptions], saved: dict[str, Any]) -> dict[str, Any]:
+    """An option that is newer than a run takes its field's default, which is how the run began. None is left to fit."""
+    fields = config_type.model_fields.items()
+    return {
+        name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()
+    } | saved
 
 
 def _read_options(path: Path) -> dict[str, Any]:

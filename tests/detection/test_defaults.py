@@ -41,3 +41,14 @@ def test_what_the_user_or_the_paper_sets_is_left_alone(choose):
     assert choose(20, 0.8, backbone="rc_resnet50") == {}
     assert choose(20, 0.8, backbone="resnet18", frozen_stages=0) == {"weights": "timm/resnet18.a1_in1k"}
     assert choose(3, 0.2, backbone_lr=1) == STRONGEST
+    assert choose(20, 0.2, minutes=1, backbone_lr=1) == STRONGEST | {"frozen_stages": 3}
+
+
+def test_naming_the_chosen_weights_changes_nothing_else(choose):
+    assert choose(3, 0.2, weights=STRONGEST["weights"]) == {"backbone_lr": 1.5}
+    assert choose(20, 0.2, weights=STRONGEST["weights"]) == {"frozen_stages": 3}
+
+
+def test_the_cores_of_all_processes_count(choose, monkeypatch):
+    monkeypatch.setattr("resight.distributed.gather", lambda mine: [mine] * 4)
+    assert choose(20, 0.2, minutes=2) == STRONGEST | {"frozen_stages": 3}

@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import detection
-from resight.recipes import saved_options
+from detection.data import read_split
+from detection.model.files import SavedDetector
+from detection.transfer import starting_network
+from resight.recipes import from_recipe, saved_options
 from resight.weights import read_weights
 
 RUN = Path(__file__).with_name("format_1")
@@ -31,3 +34,10 @@ def test_it_resumes_as_it_began_whatever_todays_defaults(scenes, tmp_path, monke
     assert read_weights(run).tensors.keys() == read_weights(RUN).tensors.keys()
     options = saved_options(run)
     assert (options["light"], options["shared_boxes"], options["anchor_ious"]) == (False, False, [0.3, 0.7])
+
+
+def test_its_options_build_the_same_network_as_a_recipe(scenes):
+    split = read_split(scenes, "train")
+    config, network = starting_network(from_recipe(detection.TrainConfig, RUN / "config.yaml"), split, split, True)
+    assert config.anchor_ious == (0.3, 0.7)
+    assert network.architecture == SavedDetector.of(read_weights(RUN)).architecture
