@@ -19,7 +19,7 @@ class Config(Options):
     """large: 12-pixel objects in 4000×3000 images. dense: a training step on over 2,000 objects."""
     out: Path
     """A new folder for the data and the run."""
-    steps: int = 300
+    steps: int = 200
     """large: updates to train for."""
 
 
