@@ -64,10 +64,8 @@ def accuracy(config: Config) -> None:
 
 def _resight(config: Config, minutes: float) -> Result:
     keep_freed_memory()
-    out, given = (
-        config.out / f"{minutes:g}",
-        config.given("data", "train_split", "val_split", *DeviceOptions.model_fields),
-    )
+    out = config.out / f"{minutes:g}"
+    given = config.given("data", "train_split", "val_split", *DeviceOptions.model_fields)
     detection.train(detection.TrainConfig(**given, out=out, minutes=minutes))
     run = Run.read(out)
     return "{weights}, {size} px".format(**run.options), run.history[-1]["step"] * run.options["batch_size"], run.scores

@@ -74,8 +74,7 @@ def hard_to_name(train: Annotations) -> bool:
 
     A few kinds of small object, such as cells, are harder to outline than to name.
     """
-    short_sides = np.repeat(train.sizes.min(1), np.diff(train.starts))
-    shares = (np.sqrt((train.boxes[:, 2:] - train.boxes[:, :2]).prod(1)) / short_sides)[~train.ignored]
+    shares = _scaled_sides(train, 1 / train.sizes.min(1))
     return len(np.unique(train.labels)) > FEW_CLASSES or bool(np.percentile(shares, 98) > LARGE_SHARE)
 
 
@@ -127,8 +126,13 @@ def resolve(
 
 def object_sides(split: Annotations, config: TrainConfig) -> np.ndarray:
     """[M] the square root of each object's area, in resized pixels."""
-    scales = np.repeat([config.scale(height, width) for height, width in split.sizes.tolist()], np.diff(split.starts))
-    return (np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1)) * scales)[~split.ignored]
+    return _scaled_sides(split, np.array([config.scale(height, width) for height, width in split.sizes.tolist()]))
+
+
+def _scaled_sides(split: Annotations, scales: np.ndarray) -> np.ndarray:
+    """[M] the square root of each object's area, times its image's scale [N]."""
+    sides = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1))
+    return (sides * np.repeat(scales, np.diff(split.starts)))[~split.ignored]
 
 
 def _with_rate(config: TrainConfig, rate: float) -> TrainConfig:

@@ -8,7 +8,7 @@ from torch.optim import AdamW
 
 NEWTON_SCHULZ = 3.4445, -4.775, 2.0315
 ITERATIONS = 3
-"""Of the usual five. The last two cost as much again for wide layers, and a detector learns no faster for them."""
+"""Of the usual five. The last two would cost two thirds more, and a detector learns no faster for them."""
 STEP_SIZE = 0.4
 """Root mean square of an orthogonal update, over the rate: twice that of a typical AdamW update."""
 NARROWEST = 16
