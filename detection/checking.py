@@ -12,7 +12,7 @@ from detection.data.augment import Augmenter
 from detection.data.images import read_annotated
 from detection.data.layout import UNLISTED, role_of
 from detection.data.tolerant import read_despite_faults
-from detection.defaults import default_backbone, resolve
+from detection.defaults import default_backbone, object_shapes, object_sides, resolve
 from resight.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
 from resight.config import DeviceOptions
 from resight.devices import Runtime
@@ -70,7 +70,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
 def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:
     """Each object's best IoU with an anchor centred on it, once its image is resized."""
     sizes, roots = np.meshgrid(config.anchor_sizes, np.sqrt(config.anchor_ratios))
-    objects, best = _resized_shapes(split, config), np.zeros(np.count_nonzero(~split.ignored))
+    objects, best = object_shapes(split, config), np.zeros(np.count_nonzero(~split.ignored))
     for anchor in np.column_stack([(sizes / roots).ravel(), (sizes * roots).ravel()]):
         shared = np.minimum(objects, anchor).prod(1)
         best = np.maximum(best, shared / (objects.prod(1) + anchor.prod() - shared))
@@ -85,12 +85,6 @@ def _default_config(training: Annotations) -> tuple[TrainConfig, str]:
         TrainConfig(data=(training.source,), out=Path()), training, training, on_cpu, stages, pretrained=True
     )
     return config, "CPU" if on_cpu else "GPU"
-
-
-def _resized_shapes(split: Annotations, config: TrainConfig) -> np.ndarray:
-    """[objects, 2] width and height."""
-    scales = np.repeat([config.scale(height, width) for height, width in split.sizes.tolist()], np.diff(split.starts))
-    return ((split.boxes[:, 2:] - split.boxes[:, :2]) * scales[:, None])[~split.ignored]
 
 
 def _sizes(split: Annotations) -> Section:
@@ -117,7 +111,7 @@ def _anchors(split: Annotations, config: TrainConfig, ious: np.ndarray, device: 
     )
     charts = (
         histogram("Best IoU with an anchor", ious, np.linspace(0, 1, 11)),
-        histogram("Box size (√area) after resizing, pixels", np.sqrt(_resized_shapes(split, config).prod(1))),
+        histogram("Box size (√area) after resizing, pixels", object_sides(split, config)),
     )
     return Section("Anchors", note, charts)
 

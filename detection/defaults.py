@@ -12,6 +12,7 @@ from detection.data import Annotations
 from detection.metrics import detection_limit
 from detection.running import counts_for
 from resight import distributed
+from resight.model_files import Weights
 from resight.weights import RETRAINED_WEIGHTS
 
 PAPER: dict[str, Any] = {
@@ -63,6 +64,8 @@ MIN_UPDATES, EPOCHS = 500, 12
 FEW_CLASSES, LARGE_SHARE = 5, 0.6
 SHORT_RUN = 6
 """In minutes times cores. In less, a learning ResNet-50 sees too few images to beat a fixed or a smaller one."""
+RATE_OVER_WEIGHT_SIZE = 12
+"""--backbone-lr over the root mean square of a typical convolution, which differs tenfold between recipes."""
 
 
 def default_backbone(on_cpu: bool) -> str:
@@ -74,7 +77,7 @@ def hard_to_name(train: Annotations) -> bool:
 
     A few kinds of small object, such as cells, are harder to outline than to name.
     """
-    shares = _scaled_sides(train, 1 / train.sizes.min(1))
+    shares = np.sqrt(_scaled_shapes(train, 1 / train.sizes.min(1)).prod(1))
     return len(np.unique(train.labels)) > FEW_CLASSES or bool(np.percentile(shares, 98) > LARGE_SHARE)
 
 
@@ -98,6 +101,14 @@ def with_backbone(config: TrainConfig, train: Annotations, on_cpu: bool) -> Trai
         return config.completed(backbone_lr=1.5)
     fixed = short and not config.given("backbone_lr")
     return config.completed(frozen_stages=5 if fixed else 3) if on_cpu else config
+
+
+def with_own_backbone(config: TrainConfig, train: Annotations, weights: Weights) -> TrainConfig:
+    """To outline small objects, all of a train-cls backbone must learn, or one from scratch does better."""
+    if config.defaults == "paper" or weights.description.get("task") != "classification" or hard_to_name(train):
+        return config
+    size = np.median([tensor.square().mean().sqrt() for tensor in weights.tensors.values() if tensor.ndim == 4])
+    return config.completed(frozen_stages=0, backbone_lr=float(f"{RATE_OVER_WEIGHT_SIZE * size:.2g}"))
 
 
 def resolve(
@@ -126,13 +137,18 @@ def resolve(
 
 def object_sides(split: Annotations, config: TrainConfig) -> np.ndarray:
     """[M] the square root of each object's area, in resized pixels."""
-    return _scaled_sides(split, np.array([config.scale(height, width) for height, width in split.sizes.tolist()]))
+    return np.sqrt(object_shapes(split, config).prod(1))
 
 
-def _scaled_sides(split: Annotations, scales: np.ndarray) -> np.ndarray:
-    """[M] the square root of each object's area, times its image's scale [N]."""
-    sides = np.sqrt((split.boxes[:, 2:] - split.boxes[:, :2]).prod(1))
-    return (sides * np.repeat(scales, np.diff(split.starts)))[~split.ignored]
+def object_shapes(split: Annotations, config: TrainConfig) -> np.ndarray:
+    """[M, 2] each object's width and height, in resized pixels."""
+    return _scaled_shapes(split, np.array([config.scale(height, width) for height, width in split.sizes.tolist()]))
+
+
+def _scaled_shapes(split: Annotations, scales: np.ndarray) -> np.ndarray:
+    """[M, 2] each object's width and height, times its image's scale [N]."""
+    shapes = split.boxes[:, 2:] - split.boxes[:, :2]
+    return (shapes * np.repeat(scales, np.diff(split.starts))[:, None])[~split.ignored]
 
 
 def _with_rate(config: TrainConfig, rate: float) -> TrainConfig:

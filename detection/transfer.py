@@ -10,7 +10,7 @@ from torch.nn import functional as F
 import backbones
 from detection.config import Architecture, NetworkOptions, TrainConfig
 from detection.data import Annotations, match_classes
-from detection.defaults import default_backbone, resolve, with_backbone
+from detection.defaults import default_backbone, resolve, with_backbone, with_own_backbone
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector, load_all
 from resight.config import RunOptions
@@ -30,6 +30,8 @@ def starting_network(
     if weights and is_detector(weights):
         return _from_detector(config, SavedDetector.of(weights), train, val, on_cpu)
     settled, backbone = starting_backbone(config, weights, on_cpu)
+    if weights:
+        config = with_own_backbone(config, train, weights)
     config = resolve(config.changed(**settled), train, val, on_cpu, backbone.specs, weights is not None)
     mean, std = normalisation(settled["backbone"], weights)
     # The statistics of an untrained backbone mean nothing, so its BN goes on learning.

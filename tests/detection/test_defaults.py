@@ -6,7 +6,8 @@ import torch
 
 from detection import TrainConfig
 from detection.data import read_split
-from detection.defaults import with_backbone
+from detection.defaults import with_backbone, with_own_backbone
+from resight.model_files import Weights
 
 STRONGEST = {"backbone": "resnet50", "weights": "timm/resnet50.a1_in1k"}
 
@@ -17,12 +18,13 @@ def choose(scenes, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     split = read_split(scenes, "train")
 
-    def choose(classes, share, on_cpu=True, **options):
+    def choose(classes, share, on_cpu=True, own=None, **options):
         count = len(split.boxes)
         boxes = np.tile(np.float32([0, 0, 96 * share, 96 * share]), (count, 1))
         data = replace(split, boxes=boxes, labels=np.arange(count) % classes)
         given = TrainConfig(data=scenes, out="unused", **options)
-        return dict(with_backbone(given, data, on_cpu).given().items() - given.given().items())
+        chosen = with_own_backbone(given, data, own) if own else with_backbone(given, data, on_cpu)
+        return dict(chosen.given().items() - given.given().items())
 
     return choose
 
@@ -52,3 +54,13 @@ def test_naming_the_chosen_weights_changes_nothing_else(choose):
 def test_the_cores_of_all_processes_count(choose, monkeypatch):
     monkeypatch.setattr("resight.distributed.gather", lambda mine: [mine] * 4)
     assert choose(20, 0.2, minutes=2) == STRONGEST | {"frozen_stages": 3}
+
+
+def test_a_train_cls_backbone_learns_whole_on_small_objects_at_a_rate_that_suits_its_weights(choose):
+    def own(size, task="classification"):
+        return Weights({"conv": torch.full((4, 4, 3, 3), -size), "bn": torch.ones(4)}, {"task": task}, "run")
+
+    assert choose(3, 0.2, own=own(0.25)) == {"frozen_stages": 0, "backbone_lr": 3}
+    assert choose(3, 0.2, own=own(0.025), frozen_stages=1) == {"backbone_lr": 0.3}
+    assert choose(20, 0.2, own=own(0.25)) == choose(3, 0.2, own=own(0.25), defaults="paper") == {}
+    assert choose(3, 0.2, own=own(0.25, task=None)) == {}
