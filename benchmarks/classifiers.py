@@ -56,7 +56,7 @@ def photos(setting: Setting) -> Work:
 
 
 def _ours(setting: Setting, data: Path, steps: int, **options: Any) -> Work:
-    config = TrainConfig(data=data, out=setting.scratch / "unused", weights="none", **options)
+    config = TrainConfig(data=data, out=setting.scratch / "unused", weights="none", optimizer="sgd", **options)
     config, task, _, _ = training_task(config, setting.runtime)
     updater, batches = Updater(task.model, config, setting.runtime, {}), load_batches(task, config, setting.device)
     return lambda: [updater.update([next(batches).inputs], LR) for _ in range(steps)]
