@@ -19,6 +19,7 @@ from resight.console import print_table
 from resight.errors import UserError
 
 SEEDS = range(3)
+SLIM_C4 = "--frozen-stages 3 --pool-size 4 --proposals 100"
 VOC_SPLITS = "--train-split train --val-split val500"
 
 
@@ -37,14 +38,14 @@ SCALES = {
         "rc": Training(1173, _narrowed(0.125)),
         "classifier": Training(1955, _narrowed(0.25)),
         "detector": Training(600, _narrowed(0.25)),
-        "table9": Training(2000, "--backbone resnet18 --size 288"),
+        "table9": Training(2400, f"--weights timm/resnet18.tv_in1k --size 288 {SLIM_C4}"),
     },
     "paper": {
         "degradation": Training(64000),
         "rc": Training(46920),
         "classifier": Training(46920),
         "detector": Training(3000),
-        "table9": Training(20000, "--backbone resnet50 --size 600"),
+        "table9": Training(20000, "--weights timm/resnet50.tv_in1k --size 600"),
     },
 }
 
@@ -89,7 +90,9 @@ def degradation(config: Config) -> None:
     """A deeper plain net has the higher training error, and a deeper ResNet doesn't."""
     recipe = f"train-cls --config resnet_cifar {config.training('degradation')}"
     nets = "plain56", "resnet56", "plain20", "resnet20"
-    runs = _train(config, {net: f"{recipe} --backbone {net}" for net in nets})
+    # At the paper's rate, ResNet-56 starts with a stall that a short run never makes up for.
+    control = {"resnet56-warm-up": f"{recipe} --backbone resnet56 --warmup 0.15"}
+    runs = _train(config, {net: f"{recipe} --backbone {net}" for net in nets} | control)
     _resight("compare", *runs, "--out", config.out / "curves.png")
     _resight(f"responses {config.data('cifar')} --model", *runs, "--out", config.out / "responses.png")
     errors = [(run.name, f"{100 * Run.read(run).points('error')[-10:, 1].mean():.1f}") for run in runs]

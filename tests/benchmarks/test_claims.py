@@ -36,7 +36,7 @@ def trainings(monkeypatch, **options):
 @pytest.mark.parametrize(
     ("claim", "runs", "varied"),
     [
-        ("degradation", 4, {"backbone"}),
+        ("degradation", 5, {"backbone", "warmup"}),
         ("rc", 9, {"backbone", "seed"}),
         ("pretraining", 6, {"weights", "seed"}),
         ("table9", 2, {"context", "seed"}),
