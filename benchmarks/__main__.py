@@ -102,7 +102,7 @@ def _contest(name: str, contestants: list[str], setting: Setting, rounds: int) -
 def _print_rows(name: str, results: dict[str, dict[str, Any]], peaks: dict[str, float]) -> None:
     medians = {who: median(result["seconds"]) for who, result in results.items()}
     for who, result in results.items():
-        spread = f"{medians[who]:.2f} ({min(result['seconds']):.2f}–{max(result['seconds']):.2f})"
+        spread = f"{medians[who]:.3f} ({min(result['seconds']):.3f}–{max(result['seconds']):.3f})"
         ratios = [f"{medians[peer] / medians[who]:.1f}×" if peer in medians else "" for peer in ("stock", "tuned")]
         share = f"{result['flops'] / medians[who] / peaks[who]:.0%}" if "flops" in result else ""
         print("|", " | ".join([name, who, spread, *ratios, share, f"{result['peak'] / 1e9:.1f}"]), "|", flush=True)

@@ -58,7 +58,8 @@ def photos(setting: Setting) -> Work:
 def _ours(setting: Setting, data: Path, steps: int, **options: Any) -> Work:
     config = TrainConfig(data=data, out=setting.scratch / "unused", weights="none", optimizer="sgd", **options)
     config, task, _, _ = training_task(config, setting.runtime)
-    updater, batches = Updater(task.model, config, setting.runtime, {}), load_batches(task, config, setting.device)
+    updater = Updater(task.model, config, setting.runtime, {}, task.replayable)
+    batches = load_batches(task, config, setting.device)
     return lambda: [updater.update([next(batches).inputs], LR) for _ in range(steps)]
 
 
@@ -73,6 +74,7 @@ def _theirs(setting: Setting, model: nn.Module, images: Dataset[Any], batch: int
         num_workers=12 * on_gpu,
         pin_memory=on_gpu,
         persistent_workers=on_gpu,
+        multiprocessing_context="fork" if on_gpu else None,  # Linux's default, which a spawned process doesn't inherit
     )
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 

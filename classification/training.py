@@ -87,6 +87,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
         files=training.files,
         load=loader,
         in_memory=loader.held is not None,
+        replayable=not (config.mixup or config.cutmix),
         validate=lambda learner: score(
             Classifier([Member.of(learner.model, runtime, {})], ViewOptions()), validation, tolerant=True
         ),

@@ -47,3 +47,5 @@ class Task(Generic[Model, Evaluation]):
     """Factors on the learning rate, by the prefix of a parameter's name. Muon leaves these parameters to AdamW."""
     in_memory: bool = False
     """`load` reads no files, so it runs in the training process."""
+    replayable: bool = False
+    """Batches differ only in their tensors' values, and `forward` never reads one, so a GPU can replay its kernels."""

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any, Generic
 
@@ -14,12 +14,18 @@ from resight import distributed
 from resight.config import OptimizerOptions
 from resight.devices import Runtime
 from resight.training.optimizers import build_optimizer
+from resight.training.replay import Passes, Replayed
 from resight.training.task import Model
 
 
 class Updater(Generic[Model]):
     def __init__(
-        self, model: Model, options: OptimizerOptions, runtime: Runtime, lr_scales: Mapping[str, float]
+        self,
+        model: Model,
+        options: OptimizerOptions,
+        runtime: Runtime,
+        lr_scales: Mapping[str, float],
+        replayable: bool = False,
     ) -> None:
         self.model, self.options, self.runtime = runtime.place(model), options, runtime
         parallel = distributed.world_size() > 1
@@ -29,13 +35,15 @@ class Updater(Generic[Model]):
         self.evaluated = copy.deepcopy(model) if options.average else model
         """The model to validate and save: the moving average, if there is one."""
         self.updates = 0
+        replays = replayable and runtime.device.type == "cuda" and not parallel
+        self.replayed = Replayed(self._accumulate_gradients, model) if replays else None
         self._statistics = _running_statistics(model)
         self._statistics_before = [tensor.clone() for tensor in self._statistics]
 
-    def update(self, passes: Sequence[tuple[Any, ...]], lr: float) -> dict[str, float] | None:
+    def update(self, passes: Passes, lr: float) -> dict[str, float] | None:
         """Learn from one batch and return the model's scalars, or change nothing and return None if it isn't finite."""
         _copy(self._statistics_before, self._statistics)
-        scalars = self._accumulate_gradients(passes)
+        scalars = (self.replayed or self._accumulate_gradients)(passes)
         self.scaler.unscale_(self.optimizer)
         weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
         norm = nn.utils.get_total_norm([weight.grad for weight in weights if weight.grad is not None])
@@ -69,7 +77,7 @@ class Updater(Generic[Model]):
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "evaluated": self.evaluated, "optimizer": self.optimizer, "scaler": self.scaler}
 
-    def _accumulate_gradients(self, passes: Sequence[tuple[Any, ...]]) -> Mapping[str, Tensor]:
+    def _accumulate_gradients(self, passes: Passes) -> Mapping[str, Tensor]:
         means: dict[str, Any] = {}
         for number, inputs in enumerate(passes, 1):
             with self.parallel.no_sync() if self.parallel and number < len(passes) else nullcontext():
