@@ -1,4 +1,4 @@
-"""Convolution, bias, sum and ReLU in one pass over memory, through the oneDNN operators inside torch."""
+"""Convolution, bias, sum and ReLU in one pass over memory, through the oneDNN and cuDNN operators inside torch."""
 
 from functools import cache
 from typing import Any
@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 def can_fuse(x: Tensor) -> bool:
     return (
-        x.is_cpu
-        and _supported(x.dtype)
+        (_supported_on_cpu(x.dtype) if x.is_cpu else _pays_on_gpu(x))
         and x.numel() > 0
         and not (torch.jit.is_tracing() or torch.compiler.is_compiling())
     )
@@ -18,6 +17,8 @@ def can_fuse(x: Tensor) -> bool:
 
 def packed(weight: Tensor, conv: nn.Conv2d, input_shape: torch.Size) -> Tensor:
     """The weight in the layout that oneDNN wants for this input, which it otherwise makes on every call."""
+    if weight.is_cuda:
+        return weight
     return torch.ops.mkldnn._reorder_convolution_weight(weight, *_geometry(conv), list(input_shape))
 
 
@@ -26,6 +27,8 @@ def fused_conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None,
     x = x.contiguous(memory_format=torch.channels_last)
     if residual is not None:
         residual = residual.to(x.dtype).contiguous(memory_format=torch.channels_last)
+    if x.is_cuda:
+        return _convolve_on_gpu(x, weight, bias, residual, conv, relu)
     if torch.is_grad_enabled():
         return _FusedConv.apply(x, weight, bias, residual, conv, relu)
     return _convolve(x, weight, bias, residual, conv, relu)
@@ -69,7 +72,28 @@ def _convolve(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, 
     operator = torch.ops.mkldnn._convolution_pointwise
     if residual is None:
         return operator.default(x, weight, bias, *_geometry(conv), "relu" if relu else "none", [], "")
+    if residual.shape[2:] == (1, 1):  # torch 2.9 and 2.11 fail on the sum, as one cell has no layout of its own
+        out = _convolve(x, weight, bias, None, conv, relu=False).add_(residual)
+        return out.relu_() if relu else out
     return operator.binary(x, residual, weight, bias, *_geometry(conv), "add", 1.0, "relu" if relu else None, [], "")
+
+
+def _convolve_on_gpu(
+    x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool
+) -> Tensor:
+    padding, stride, dilation, groups = _geometry(conv)
+    if not relu:
+        out = torch.conv2d(x, weight, bias, stride, padding, dilation, groups)
+        return out if residual is None else out.add_(residual)
+    if residual is None:
+        return torch.cudnn_convolution_relu(x, weight, bias, stride, padding, dilation, groups)
+    return torch.cudnn_convolution_add_relu(x, weight, residual, 1.0, bias, stride, padding, dilation, groups)
+
+
+def _pays_on_gpu(x: Tensor) -> bool:
+    """Not in training, where a GPU waits for Python, and an autograd function would only add to that."""
+    has_cudnn = x.is_cuda and torch.backends.cudnn.enabled and torch.version.hip is None
+    return has_cudnn and x.dtype != torch.float64 and not torch.is_grad_enabled()
 
 
 def _geometry(conv: nn.Conv2d) -> tuple[Any, ...]:
@@ -77,7 +101,7 @@ def _geometry(conv: nn.Conv2d) -> tuple[Any, ...]:
 
 
 @cache
-def _supported(dtype: torch.dtype) -> bool:
+def _supported_on_cpu(dtype: torch.dtype) -> bool:
     on_x86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return on_x86 and (
         dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())

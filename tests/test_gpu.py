@@ -3,12 +3,22 @@
 import copy
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
+import backbones
 import detection
+from classification import augmentation
+from classification.config import TrainConfig
+from classification.model import Model, Normalise, framing_of
+from classification.training import Learner
 from detection.data.loading import padded_targets
-from detection.model import Targets
+from detection.model import Targets, suppression
+from resight.devices import Runtime
+from resight.training import Batch
+from resight.training.batches import moved
+from resight.training.updates import Updater
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -53,3 +63,48 @@ def test_a_detector_learns_and_scores_alike_on_the_cpu(scenes, tiny_options, tmp
         detection.evaluate(tmp_path, scenes, device=name, **additions).summary["AP"] for name in ("cpu", "cuda")
     )
     assert gpu == pytest.approx(cpu, abs=0.03)
+
+
+@pytest.mark.parametrize("name", ["resnet18", "rc_resnet50", "resnext50", "res2net50", "sknet50", "inception_v3"])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.05), (torch.float16, 0.01)])
+@torch.no_grad()
+def test_fused_convolutions_equal_plain_ones_in_float64(enliven, name, dtype, tolerance):
+    torch.manual_seed(0)
+    net, images = enliven(backbones.create(name, 10, width=0.25)).eval().cuda(), torch.randn(2, 3, 139, 139).cuda()
+    expected = copy.deepcopy(net).double()(images.double())
+    torch.full((2**26,), torch.nan, device="cuda")  # freed memory, which no output may read
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False), Runtime(images.device, dtype).autocast():
+        got = net(images)
+    assert (got - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("options", [{}, {"accumulate": 2, "optimizer": "muon", "lr": 1e-3}, {"precision": "fp16"}])
+def test_replayed_steps_equal_ordinary_ones(options):
+    config = TrainConfig(data=".", out=".", crop="shift", pad=4, pixel_mean=True, lr=0.01).changed(**options)
+    runtime, normalise = Runtime.choose(config), Normalise([0.5] * 3, [0.25] * 3, torch.rand(3, 32, 32))
+    first = Learner(
+        Model("rc_resnet29", {"width": 0.25}, list("abc"), framing_of(None, "resnet20", {}), normalise), config
+    )
+    ordinary, replayed = (Updater(copy.deepcopy(first), config, runtime, {}, replays) for replays in (False, True))
+    rng = np.random.default_rng(0)
+
+    def batch():
+        squares, labels = torch.randint(256, (16, 32, 32, 3), dtype=torch.uint8), torch.randint(3, (16,))
+        return moved(Batch((squares, labels, augmentation.draw(config, 16, 32, 32, rng))), runtime.device).inputs
+
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        for _ in range(12):
+            passes = [batch() for _ in range(config.accumulate)]
+            assert replayed.update(passes, config.lr) == pytest.approx(ordinary.update(passes, config.lr))
+    assert replayed.replayed.graph is not None
+    torch.testing.assert_close(replayed.model.state_dict(), ordinary.model.state_dict())
+
+
+@pytest.mark.parametrize("wanted", [300, 5000])
+def test_the_proposals_nms_equals_the_cpus(wanted):
+    torch.manual_seed(0)
+    corners, levels = 60 * torch.rand(3, 5000, 2, dtype=torch.float64), torch.randint(2, (3, 5000))
+    inputs = torch.cat([corners, corners + 30 + 20 * torch.rand_like(corners)], 2), levels >= 0, levels
+    with torch.autocast("cuda", torch.bfloat16):
+        got = suppression.survivors(*(tensor.cuda() for tensor in inputs), wanted)
+    torch.testing.assert_close(got, suppression.survivors(*inputs, wanted), check_device=False)

@@ -16,8 +16,8 @@ from detection.localization.config import LocalizerOptions, SearchOptions
 from detection.localization.files import Member
 from detection.localization.windows import around, view, warp
 from detection.metrics.ilsvrc import GUESSES
-from detection.model.proposals import NMS_IOU
 from detection.model.structures import clipped
+from detection.model.suppression import NMS_IOU
 from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import UserError
 from resight.images import ImageSource, as_image

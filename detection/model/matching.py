@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torchvision.ops import box_area
 
 from detection.model.structures import IGNORED, PADDING, Targets
 
@@ -25,18 +26,16 @@ def match(boxes: Tensor, targets: Targets, low: float, high: float, best_is_posi
     shape = len(targets.boxes), boxes.shape[1]
     best_iou, objects = boxes.new_zeros(shape), boxes.new_zeros(shape, dtype=torch.long)
     is_best, ignored = (boxes.new_zeros(shape, dtype=torch.bool) for _ in range(2))
-    x1, y1, x2, y2 = boxes.transpose(1, 2).contiguous().split(1, 1)
-    areas = (x2 - x1) * (y2 - y1)
+    boxes = _by_coordinate(boxes)
+    sizes = box_area(boxes)[:, None]
     any_ignored = bool((targets.labels == IGNORED).any())
     chunk = max(1, (MAX_PAIRS_ON_CPU if boxes.is_cpu else MAX_PAIRS) // best_iou.numel())
     for first in range(0, targets.boxes.shape[1], chunk):
-        left, top, right, bottom = targets.boxes[:, first : first + chunk].split(1, 2)
-        labels = targets.labels[:, first : first + chunk, None]
-        shared = torch.minimum(x2, right).sub_(torch.maximum(x1, left)).clamp_(min=0)  # [B, chunk, N]
-        shared *= torch.minimum(y2, bottom).sub_(torch.maximum(y1, top)).clamp_(min=0)
-        iou = shared / ((right - left) * (bottom - top) + areas).sub_(shared).clamp_(min=1e-9)
+        some, labels = targets.boxes[:, first : first + chunk], targets.labels[:, first : first + chunk, None]
+        shared = shared_areas(some, boxes)  # [B, chunk, N]
+        iou = shared / (box_area(some)[..., None] + sizes).sub_(shared).clamp_(min=1e-9)
         if any_ignored:
-            ignored |= (((shared > INSIDE_IGNORED * areas) | (iou >= low)) & (labels == IGNORED)).any(1)
+            ignored |= (((shared > INSIDE_IGNORED * sizes) | (iou >= low)) & (labels == IGNORED)).any(1)
             iou *= labels > PADDING
         if best_is_positive:
             is_best |= (iou == iou.amax(2, keepdim=True).clamp(min=1e-9)).any(1)
@@ -45,6 +44,19 @@ def match(boxes: Tensor, targets: Targets, low: float, high: float, best_is_posi
         best_iou = torch.maximum(best_iou, chunk_iou)
     positive = (best_iou >= high) | is_best
     return Matches(objects, positive, (best_iou < low) & ~(positive | ignored))
+
+
+def shared_areas(first: Tensor, second: Tensor) -> Tensor:
+    """Of boxes [B, m, 4] and [B or 1, n, 4] -> [B, m, n]"""
+    left, top, right, bottom = first.split(1, 2)
+    x1, y1, x2, y2 = _by_coordinate(second)[:, None].unbind(3)
+    shared = torch.minimum(x2, right).sub_(torch.maximum(x1, left)).clamp_(min=0)
+    return shared.mul_(torch.minimum(y2, bottom).sub_(torch.maximum(y1, top)).clamp_(min=0))
+
+
+def _by_coordinate(boxes: Tensor) -> Tensor:
+    """The same boxes [B, n, 4], with each coordinate contiguous in memory, so that arithmetic on it vectorises."""
+    return boxes.mT.contiguous().mT
 
 
 def sample(matches: Matches, count: int, positive_share: float) -> tuple[Tensor, Matches]:

@@ -4,7 +4,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.models.detection._utils import BoxCoder
-from torchvision.ops import batched_nms
 
 from backbones import ConvUnit, Stage
 from detection.config import Architecture, SamplingOptions
@@ -14,8 +13,8 @@ from detection.model.losses import box_loss
 from detection.model.matching import match, sample
 from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
+from detection.model.suppression import NMS_IOU, survivors
 
-NMS_IOU = 0.7
 MIN_SIDE = 1e-3
 
 
@@ -40,9 +39,8 @@ class ProposalNetwork(nn.Module):
         if torch.jit.is_tracing():
             places = traced.proposals(boxes[0], usable[0], levels[0], NMS_IOU, proposals)[None]
             return rows(boxes, places) / features.scale[:, None], usable.gather(1, places)
-        kept = _survivors(boxes, usable, levels, len(features.maps), proposals)
-        places = kept.argsort(dim=1, descending=True, stable=True)[:, :proposals]
-        return rows(boxes, places) / features.scale[:, None], kept.gather(1, places)
+        places, in_use = survivors(boxes, usable, levels, proposals)
+        return rows(boxes, places) / features.scale[:, None], in_use
 
     def candidates(self, features: Features, count: int) -> tuple[Tensor, Tensor]:
         """Each level's best anchors, best first: decoded boxes [B, n, 4] and levels [B, n]."""
@@ -102,21 +100,3 @@ class ProposalNetwork(nn.Module):
             patches = F.conv2d(patches, *unit.folded(patches.dtype)).relu_() * inside[:, None]
         outputs = self.outputs(patches).float().reshape(shape.numel(), -1, 5)
         return rows(outputs, shape.view(-1, 1)).view(*anchors.shape, 5)
-
-
-def _survivors(boxes: Tensor, usable: Tensor, levels: Tensor, level_count: int, wanted: int) -> Tensor:
-    """NMS within each image and level, of boxes [B, n, 4] sorted best first -> a mask over the first of them.
-
-    A box's fate depends only on better ones, so it is enough to go as far down as yields `wanted` survivors.
-    """
-    groups = levels + level_count * torch.arange(len(boxes), device=boxes.device)[:, None]
-    count = 4 * wanted if boxes.is_cpu else boxes.shape[1]
-    while True:
-        head = (boxes[:, :count] * usable[:, :count, None]).flatten(0, 1)
-        rank = torch.arange(len(head), 0, -1, dtype=head.dtype, device=head.device)
-        kept = torch.zeros_like(rank, dtype=torch.bool)
-        kept[batched_nms(head, rank, groups[:, :count].flatten(), NMS_IOU)] = True
-        kept = kept.view(len(boxes), -1) & usable[:, :count]
-        if count >= boxes.shape[1] or kept.sum(1).min() >= wanted:
-            return kept
-        count *= 3

@@ -46,7 +46,7 @@ def test_a_torchvision_state_dict_predicts_as_in_torchvision_and_scores_on_wordn
     with torch.no_grad():
         prepared = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()(Image.fromarray(image))
         expected = net(prepared[None])[0].softmax(0).sort(descending=True)
-    ours = Classifier.load(Weights(net.state_dict(), {}, "resnet18.pth"), precision="fp32")
+    ours = Classifier.load(Weights(net.state_dict(), {}, "resnet18.pth"), device="cpu", precision="fp32")
     found = ours(image)
     assert found.scores == pytest.approx(expected.values.numpy(), rel=1e-3)
     ids = [list(imagenet_names())[index] for index in expected.indices[:2]]
@@ -86,7 +86,7 @@ def test_a_detector_is_refused():
 
 def test_scores_equal_a_plain_computation_also_under_five_classes(classifier, shapes):
     result = evaluate(classifier, shapes)
-    logits = classifier.members[0].logits(np.stack([result.image(index) for index in range(63)]))
+    logits = classifier.members[0].logits(np.stack([result.image(index) for index in range(63)])).cpu()
     labels = torch.arange(3).repeat_interleave(21)
     top1, loss = (logits.argmax(1) == labels).float().mean().item(), F.cross_entropy(logits, labels).item()
     assert result.summary == pytest.approx({"top1": top1, "top5": 1, "loss": loss}, abs=1e-5)

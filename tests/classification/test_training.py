@@ -30,7 +30,7 @@ def resolved(config):
 def test_it_learns_and_the_saved_model_scores_the_same(learnt, shapes):
     out, trained = learnt
     assert trained.evaluation.summary["top1"] >= 0.9
-    assert evaluate(out, shapes, precision="fp32").summary == trained.evaluation.summary
+    assert evaluate(out, shapes, device="cpu", precision="fp32").summary == trained.evaluation.summary
 
 
 def test_the_model_file_is_the_backbone_and_describes_itself(learnt, shapes):
@@ -71,7 +71,7 @@ def test_the_mean_image_is_saved_and_subtracted(tmp_path, shapes, quick):
     weights, split = read_weights(tmp_path), DataSet(shapes).read("train")
     normalised = Normalise.of(weights)(torch.from_numpy(np.stack([split.image(i) for i in range(len(split))])))
     assert weights.tensors[PIXEL_MEAN].shape == (3, 16, 16) and normalised.mean(0).abs().max() < 1e-4
-    assert evaluate(tmp_path, shapes, precision="fp32").summary == trained.evaluation.summary
+    assert evaluate(tmp_path, shapes, device="cpu", precision="fp32").summary == trained.evaluation.summary
     assert len(Classifier.load(tmp_path, dense_sizes=24)(split.image(0)).labels) == 3
 
 

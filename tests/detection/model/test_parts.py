@@ -6,7 +6,7 @@ from torchvision import ops
 from torchvision.models.detection._utils import Matcher
 
 from backbones import Stage
-from detection.model import Regions, Targets, matching, proposals
+from detection.model import Regions, Targets, matching, suppression
 from detection.model.pooling import on_levels, roi_align
 from detection.model.structures import IGNORED, Table
 
@@ -77,14 +77,20 @@ def test_sampling_fills_up_with_negatives(have, expected):
     assert matches.positive[0, chosen[sampled.positive]].all() and matches.negative[0, chosen[sampled.negative]].all()
 
 
-def test_stopping_nms_early_changes_no_proposal():
+@pytest.mark.parametrize("method", [suppression.one_by_one, suppression.in_tiles])
+@pytest.mark.parametrize("wanted", [50, 900])
+def test_the_proposals_nms_is_torchvisions_and_stops_early(method, wanted, monkeypatch):
+    monkeypatch.setattr(suppression, "TILE", 64)
     torch.manual_seed(0)
     boxes, levels = random_boxes(2, 900, spread=25, sides=(30, 50)), torch.randint(2, (2, 900))
-    kept = proposals._survivors(boxes, torch.ones(2, 900, dtype=torch.bool), levels, 2, wanted=50)
-    assert kept.shape[1] < 900
+    boxes[0, :40] = torch.tensor([0.0, 0, 10, 10]) + torch.arange(40)[:, None] * torch.tensor([1, 0, 1, 0])  # a chain
+    levels[0, :40], usable = 0, torch.rand(2, 900) < 0.95
+    kept = method(boxes, usable, levels, wanted)
+    assert (kept.shape[1] < 900) == (wanted < 900)
     for image in range(2):
-        expected = ops.batched_nms(boxes[image], -torch.arange(900.0), levels[image], 0.7)[:50]
-        assert kept[image].nonzero()[:50, 0].tolist() == expected.tolist()
+        places = usable[image].nonzero()[:, 0]
+        expected = places[ops.batched_nms(boxes[image, places], -places.float(), levels[image, places], 0.7)]
+        assert kept[image].nonzero()[:wanted, 0].tolist() == expected[:wanted].tolist()
 
 
 @pytest.mark.parametrize("v2", [False, True])
