@@ -3,7 +3,7 @@
 from backbones.base import Backbone, Stage
 from backbones.counting import count
 from backbones.freezing import freeze_bn
-from backbones.registry import create, names, register
+from backbones.registry import create, is_built_in, names, register
 from backbones.renaming import native_keys
 from backbones.units import ConvUnit, fix_weights
 from backbones.weights import Transfer, identify, load_weights
@@ -18,6 +18,7 @@ __all__ = [
     "fix_weights",
     "freeze_bn",
     "identify",
+    "is_built_in",
     "load_weights",
     "names",
     "native_keys",

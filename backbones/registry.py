@@ -19,6 +19,11 @@ def names() -> list[str]:
     return list(_builders)
 
 
+def is_built_in(name: str) -> bool:
+    """Resight's own nets run the same kernels on every batch. Nothing is known of a registered one."""
+    return name not in _builders or name in dict(built_in())
+
+
 def register(name: str, builder: Builder) -> None:
     """Make `create(name, ...)` call `builder(num_classes=..., dense=..., **options)`."""
     if _find(name) is not None:

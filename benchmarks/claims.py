@@ -92,7 +92,7 @@ def degradation(config: Config) -> None:
     nets = "plain56", "resnet56", "plain20", "resnet20"
     # At the paper's rate, ResNet-56 starts with a stall that a short run never makes up for.
     control = {"resnet56-warm-up": f"{recipe} --backbone resnet56 --warmup 0.15"}
-    runs = _train(config, {net: f"{recipe} --backbone {net}" for net in nets} | control)
+    runs = _train(config, control | {net: f"{recipe} --backbone {net}" for net in nets})
     _resight("compare", *runs, "--out", config.out / "curves.png")
     _resight(f"responses {config.data('cifar')} --model", *runs, "--out", config.out / "responses.png")
     errors = [(run.name, f"{100 * Run.read(run).points('error')[-10:, 1].mean():.1f}") for run in runs]

@@ -19,7 +19,7 @@ MIN_UPDATES = 200
 FROM_SCRATCH: dict[str, Any] = {"batch_size": 128, "lr": 0.2, "weight_decay": 5e-4, "warmup": 0.15, "epochs": 30}
 FINE_TUNING: dict[str, Any] = {"batch_size": 32, "lr": 0.01, "weight_decay": 1e-4, "warmup": 0.1, "epochs": 10}
 MUON: dict[str, Any] = {"optimizer": "muon", "lr": 0.02, "weight_decay": 0.1, "warmup": 0.05, "nesterov": False}
-"""For small images from scratch, where it learns more in an epoch. Its many small kernels suit only a CPU."""
+"""For CIFAR nets from scratch. On a GPU, or with wider layers, its steps would cost more than they gain."""
 SGD_OPTIONS = "optimizer", "lr", "lr_batch_size", "momentum", "nesterov", "weight_decay", "decay_all"
 """Whoever gives one of these means SGD's, unless they name another optimiser."""
 OTHER_RATES = {"adam": 1e-3, "adamw": 1e-3, "muon": 5e-3, "rmsprop": 0.045}
@@ -42,8 +42,9 @@ def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> 
     size = min(side, SMALL) if framing.image_size <= SMALL and not weights else framing.image_size
     size = config.given().get("size", size)
     choices = _optimiser(config, weights, len(train)) | {"size": size}
-    if size <= SMALL and runtime.on_cpu and not weights and not config.given(*SGD_OPTIONS):
-        choices |= MUON
+    if max(size, framing.image_size) <= SMALL and not weights:
+        unasked = runtime.on_cpu and not config.given(*SGD_OPTIONS)
+        choices |= MUON if unasked or config.optimizer == "muon" else {}
     if size <= SMALL:
         choices |= {"crop": "shift", "pad": size // 8, "crop_fraction": 1.0}
     else:
@@ -71,6 +72,7 @@ def _default_backbone(side: int, runtime: Runtime) -> str:
 def _optimiser(config: TrainConfig, weights: Weights | None, images: int) -> dict[str, Any]:
     given = config.given()
     choices: dict[str, Any] = (FINE_TUNING if weights else FROM_SCRATCH) | {"nesterov": True, "schedule": "linear"}
+    choices["optimizer"] = config.optimizer  # so that it is printed
     if config.optimizer != "sgd":
         choices |= {"lr": OTHER_RATES[config.optimizer] * (0.1 if weights else 1), "nesterov": False}
     if "lr" not in given:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+import backbones
 from classification import augmentation
 from classification.classifier import Classifier, Member
 from classification.config import TrainConfig, ViewOptions
@@ -87,7 +88,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
         files=training.files,
         load=loader,
         in_memory=loader.held is not None,
-        replayable=not (config.mixup or config.cutmix),
+        replayable=backbones.is_built_in(model.backbone) and not (config.mixup or config.cutmix),
         validate=lambda learner: score(
             Classifier([Member.of(learner.model, runtime, {})], ViewOptions()), validation, tolerant=True
         ),

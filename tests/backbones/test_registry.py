@@ -69,6 +69,7 @@ def test_users_register_their_own(monkeypatch):
         return backbones.Backbone(nn.Identity(), stages, [backbones.Stage(channels, 2)], num_classes)
 
     backbones.register("tiny", tiny)
+    assert [backbones.is_built_in(name) for name in ("tiny", "resnet50", "plain26")] == [False, True, True]
     assert "tiny" in backbones.names()
     assert backbones.create("tiny", 2, channels=6).fc.weight.shape == (2, 6)
     with pytest.raises(UserError, match="integer"):

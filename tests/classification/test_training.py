@@ -140,12 +140,15 @@ def test_defaults_follow_the_images(tmp_path, shapes, write_shapes, monkeypatch)
         ({"lr": 0.1}, ("sgd", 0.1, 5e-4)),
         ({"weight_decay": 1e-4}, ("sgd", 0.2, 1e-4)),
         ({"optimizer": "sgd"}, ("sgd", 0.2, 5e-4)),
+        ({"optimizer": "muon"}, ("muon", 0.02, 0.1)),
+        ({"backbone": "resnet18", "weights": "none", "size": 32}, ("sgd", 0.2, 5e-4)),
         ({"size": 96}, ("sgd", 0.2, 5e-4)),
     ],
 )
 def test_muon_is_chosen_only_where_no_option_was_meant_for_sgd(tmp_path, shapes, given, chosen):
     config = resolved(TrainConfig(data=shapes, out=tmp_path, **given))
     assert (config.optimizer, config.lr, config.weight_decay) == chosen
+    assert config.given("optimizer")
 
 
 def test_losses_are_the_papers_with_smoothing_mixing_and_the_auxiliary_head():
