@@ -41,10 +41,8 @@ def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> 
     framing = framing_of(weights, backbone, options)
     size = min(side, SMALL) if framing.image_size <= SMALL and not weights else framing.image_size
     size = config.given().get("size", size)
-    choices = _optimiser(config, weights, len(train)) | {"size": size}
-    if max(size, framing.image_size) <= SMALL and not weights:
-        unasked = runtime.on_cpu and not config.given(*SGD_OPTIONS)
-        choices |= MUON if unasked or config.optimizer == "muon" else {}
+    cifar_net = max(size, framing.image_size) <= SMALL
+    choices = _optimiser(config, weights, len(train), cifar_net, runtime.on_cpu) | {"size": size}
     if size <= SMALL:
         choices |= {"crop": "shift", "pad": size // 8, "crop_fraction": 1.0}
     else:
@@ -69,11 +67,16 @@ def _default_backbone(side: int, runtime: Runtime) -> str:
     return on_cpu if runtime.on_cpu else on_gpu
 
 
-def _optimiser(config: TrainConfig, weights: Weights | None, images: int) -> dict[str, Any]:
+def _optimiser(
+    config: TrainConfig, weights: Weights | None, images: int, cifar_net: bool, on_cpu: bool
+) -> dict[str, Any]:
     given = config.given()
     choices: dict[str, Any] = (FINE_TUNING if weights else FROM_SCRATCH) | {"nesterov": True, "schedule": "linear"}
     choices["optimizer"] = config.optimizer  # so that it is printed
-    if config.optimizer != "sgd":
+    wants_muon = config.optimizer == "muon" or (on_cpu and not config.given(*SGD_OPTIONS))
+    if wants_muon and cifar_net and not weights:
+        choices |= MUON
+    elif config.optimizer != "sgd":
         choices |= {"lr": OTHER_RATES[config.optimizer] * (0.1 if weights else 1), "nesterov": False}
     if "lr" not in given:
         choices["lr_batch_size"] = choices["batch_size"]
