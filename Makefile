@@ -6,6 +6,7 @@ BIN := .venv/bin
 setup: .venv/installed
 
 .venv/installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit("Resight needs Python 3.15 or later, and $(PYTHON) is %d.%d. Try: make setup PYTHON=python3.15" % sys.version_info[:2] if sys.version_info < (3, 15) else 0)'
 	test -d .venv || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@

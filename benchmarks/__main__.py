@@ -15,9 +15,8 @@ from pydantic import PositiveInt
 
 from benchmarks import classifiers, detectors, scoring
 from benchmarks.contest import Setting, Work, alone, arithmetic, measure, peak_rate
-from resight import cli
-from resight.config import Options
 from resight.errors import UserError
+from resight.options import Options, cli
 
 EVERYONE = ("stock", "tuned", "default", "fp32")
 

@@ -13,15 +13,14 @@ from benchmarks.contest import alone
 from detection.config import ScoringOptions
 from detection.data import read_training
 from detection.data.images import without_copies
-from detection.evaluation import scored
-from resight import cli
+from detection.evaluation.scoring import scored
 from resight.allocator import keep_freed_memory
-from resight.comparison import Run
-from resight.config import DeviceOptions
+from resight.checkpoints.weights import read_weights
 from resight.console import percent, print_table
-from resight.devices import Runtime
 from resight.errors import UserError
-from resight.weights import read_weights
+from resight.options import DeviceOptions, cli
+from resight.report.comparison import Run
+from resight.runtime.devices import Runtime
 
 Result = tuple[str, int, dict[str, Any]]
 """The starting weights and image size, the images that it saw, and its scores."""

@@ -16,10 +16,9 @@ import backbones
 import detection
 from benchmarks.generated import coco_files
 from detection.data import read_split
-from resight import cli
-from resight.config import DeviceOptions, Options
-from resight.devices import Runtime
-from resight.images import find_images, read_image
+from resight.data.images import find_images, read_image
+from resight.options import DeviceOptions, Options, cli
+from resight.runtime.devices import Runtime
 
 FAMILIES = "resnet", "wide_resnet", "preact_resnet", "resnext", "seresnet", "res2net", "sknet"
 Rows = Iterator[tuple[str, float]]

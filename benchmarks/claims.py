@@ -12,11 +12,10 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 
 import backbones
-from resight import cli
-from resight.comparison import Run
-from resight.config import Options
 from resight.console import print_table
 from resight.errors import UserError
+from resight.options import Options, cli
+from resight.report.comparison import Run
 
 SEEDS = range(3)
 SLIM_C4 = "--frozen-stages 3 --pool-size 4 --proposals 100"

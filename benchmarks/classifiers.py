@@ -17,11 +17,11 @@ from torchvision.models.resnet import BasicBlock
 from benchmarks.contest import Setting, Work
 from classification.config import TrainConfig
 from classification.data import DataSet
-from classification.training import training_task
-from resight.images import find_images
+from classification.training.run import training_task
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
+from resight.data.images import find_images
 from resight.training.batches import load_batches
 from resight.training.updates import Updater
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD
 
 LR = 0.01
 CIFAR_BATCH, CIFAR_STEPS = 128, 15

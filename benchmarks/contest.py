@@ -16,8 +16,8 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from resight.allocator import keep_freed_memory
-from resight.config import DeviceOptions
-from resight.devices import Module, Runtime
+from resight.options import DeviceOptions
+from resight.runtime.devices import Runtime
 
 Work = Callable[[], object]
 
@@ -48,7 +48,7 @@ class Setting:
     def device(self) -> torch.device:
         return self.runtime.device
 
-    def placed(self, peer: Module) -> Module:
+    def placed[Module: nn.Module](self, peer: Module) -> Module:
         """The tuned peer gets channels-last weights, autocast, a fused optimiser and Resight's allocator setting."""
         return self.runtime.place(peer) if self.contestant == "tuned" else peer.to(self.device)
 

@@ -16,15 +16,15 @@ from benchmarks.twin import stock_twin
 from detection.config import Architecture, OutputOptions, SamplingOptions
 from detection.data import read_split
 from detection.data.images import read_annotated
-from detection.data.loading import padded_targets
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, save_detector
 from detection.model.network import create_backbone
-from resight.config import OptimizerOptions
+from detection.training.loading import padded_targets
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD, read_weights
+from resight.options import OptimizerOptions
 from resight.training.batches import moved
 from resight.training.task import Batch
 from resight.training.updates import Updater
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD, read_weights
 
 HEIGHT, WIDTH, IMAGES, LR = 600, 800, 4, 1e-5
 ANCHORS = {"c4": (64, 128, 256, 512), "fpn": (32, 64, 128, 256, 512)}

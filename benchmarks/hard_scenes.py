@@ -8,8 +8,7 @@ import numpy as np
 from resight_tools.scenes import write_coco
 
 import detection
-from resight import cli
-from resight.config import Options
+from resight.options import Options, cli
 
 
 class Config(Options):

@@ -19,7 +19,7 @@ from torchvision.ops import MultiScaleRoIAlign
 
 from detection.data import Annotations, Predictions
 from detection.data.images import read_annotated
-from resight.devices import Runtime
+from resight.runtime.devices import Runtime
 
 FPN_WIDTH, HEAD_WIDTH, POOLED = 128, 512, 7
 ANCHOR_SIZES = (24, 36), (56, 80), (120, 170), (230, 300)

@@ -6,12 +6,11 @@ from typing import Any
 from unittest import mock
 
 from detection.config import ScoringOptions
-from detection.evaluation import scored
+from detection.evaluation.running import detect_split, prepare
+from detection.evaluation.scoring import scored
 from detection.inference import scorers
-from detection.running import detect_split, prepare
-from resight import cli
-from resight.config import Options
 from resight.console import print_table
+from resight.options import Options, cli
 
 LAZY_MULTI_SCALE = scorers.multi_scale
 

@@ -1,17 +1,18 @@
 """Image classification: training, testing with crops and ensembles, and scoring."""
 
-from typing import TYPE_CHECKING
+# So that reading the options doesn't import torch.
+__lazy_modules__ = [
+    "classification.config",
+    "classification.evaluation",
+    "classification.exporting",
+    "classification.inference.classifier",
+    "classification.training.run",
+]
 
-from resight.lazy import exports
-
-if TYPE_CHECKING:
-    from classification.classifier import Classifier
-    from classification.config import TrainConfig
-    from classification.evaluation import evaluate
-    from classification.exporting import export
-    from classification.training import train
+from classification.config import TrainConfig
+from classification.evaluation import evaluate
+from classification.exporting import export
+from classification.inference.classifier import Classifier
+from classification.training.run import train
 
 __all__ = ["Classifier", "TrainConfig", "evaluate", "export", "train"]
-__getattr__ = exports(
-    __name__, Classifier="classifier", TrainConfig="config", evaluate="evaluation", export="exporting", train="training"
-)

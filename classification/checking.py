@@ -6,18 +6,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from classification import augmentation
 from classification.config import TrainConfig
 from classification.data import DataSet, Split
 from classification.data.folders import role
-from classification.defaults import resolve
-from classification.loading import Loader
 from classification.model import framing_of
-from resight.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
-from resight.devices import Runtime
+from classification.training import augmentation
+from classification.training.defaults import resolve
+from classification.training.loading import Loader
+from resight.data.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
 from resight.errors import Problem, UserError
 from resight.report.page import Section
 from resight.report.pictures import Gallery, Picture, thumbnail
+from resight.runtime.devices import Runtime
 
 SAMPLES = 24
 

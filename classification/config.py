@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+from resight.options import DeviceOptions, Fraction, LoopOptions, Options
 
 Share = Annotated[float, Field(gt=0, le=1)]
 

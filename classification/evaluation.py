@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from classification.classifier import Classifier, Source
 from classification.data import DataSet, Split
 from classification.data.dataset import HELD_OUT
 from classification.data.folders import UNSPLIT, role
-from resight import distributed
-from resight.config import DeviceOptions
+from classification.inference.classifier import Classifier, Source
 from resight.console import percent, print_table, progress
-from resight.devices import Runtime
 from resight.errors import Problem, UserError
+from resight.options import DeviceOptions
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 
 log = logging.getLogger("resight")
 

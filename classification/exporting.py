@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from classification.classifier import Classifier
 from classification.data import DataSet, Split
 from classification.data.dataset import HELD_OUT
+from classification.inference.classifier import Classifier
+from classification.inference.views import MAX_ASPECT, Framing
 from classification.model import Model
-from classification.views import MAX_ASPECT, Framing
-from resight import exporting
+from resight.checkpoints.weights import Source
 from resight.errors import UserError
-from resight.onnx_files import Exported, Graph, Session, describe, extra
-from resight.quantisation import quantise
-from resight.weights import Source
+from resight.export import writing as exporting
+from resight.export.onnx_files import Exported, Graph, Session, describe, extra
+from resight.export.quantisation import quantise
 
 CALIBRATION_IMAGES, INT8_CHECKED_IMAGES = 128, 64
 SAME_LOGIT = 0.02

@@ -10,10 +10,10 @@ from torch.nn import functional as F
 
 import backbones
 from classification.classes import imagenet_names
-from classification.views import Framing
+from classification.inference.views import Framing
+from resight.checkpoints.model_files import Weights, write_model
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
 from resight.errors import UserError
-from resight.model_files import Weights, write_model
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD
 
 PIXEL_MEAN = "preprocess.pixel_mean"
 

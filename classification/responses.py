@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from backbones import ConvUnit
-from classification.classifier import Classifier, Member
 from classification.config import ViewOptions
 from classification.data import Split
+from classification.inference.classifier import Classifier, Member
 from classification.model import Model
-from resight.devices import Runtime
-from resight.plots import Curve, Panel, write_plot
+from resight.report.plots import Curve, Panel, write_plot
+from resight.runtime.devices import Runtime
 
 
 def layer_responses(model: Model, split: Split, runtime: Runtime) -> np.ndarray:

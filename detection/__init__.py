@@ -1,26 +1,20 @@
 """Faster R-CNN: training, testing and scoring."""
 
-from typing import TYPE_CHECKING
+# So that reading the options doesn't import torch.
+__lazy_modules__ = [
+    "detection.config",
+    "detection.evaluation.ablation",
+    "detection.evaluation.scoring",
+    "detection.exporting",
+    "detection.inference.detector",
+    "detection.training.run",
+]
 
-from resight.lazy import exports
-
-if TYPE_CHECKING:
-    from detection.config import TrainConfig
-    from detection.detector import Detections, Detector
-    from detection.evaluation import evaluate
-    from detection.exporting import export
-    from detection.inference.ablation import ablate
-    from detection.training import train
-else:
-    __getattr__ = exports(
-        __name__,
-        Detections="detector",
-        Detector="detector",
-        TrainConfig="config",
-        ablate="inference.ablation",
-        evaluate="evaluation",
-        export="exporting",
-        train="training",
-    )
+from detection.config import TrainConfig
+from detection.evaluation.ablation import ablate
+from detection.evaluation.scoring import evaluate
+from detection.exporting import export
+from detection.inference.detector import Detections, Detector
+from detection.training.run import train
 
 __all__ = ["Detections", "Detector", "TrainConfig", "ablate", "evaluate", "export", "train"]

@@ -8,19 +8,19 @@ import backbones
 from detection.config import TrainConfig
 from detection.data import Annotations, read_split
 from detection.data.annotations import concatenate
-from detection.data.augment import Augmenter
 from detection.data.images import read_annotated
 from detection.data.layout import UNLISTED, role_of
 from detection.data.tolerant import read_despite_faults
-from detection.defaults import default_backbone, object_shapes, object_sides, resolve
-from resight.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
-from resight.config import DeviceOptions
-from resight.devices import Runtime
+from detection.training.augmentation import Augmenter
+from detection.training.presets import default_backbone, object_shapes, object_sides, resolve
+from resight.data.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
 from resight.drawing import colour_of
 from resight.errors import Problem, UserError
+from resight.options import DeviceOptions
 from resight.report.charts import histogram
 from resight.report.page import Section, counted
 from resight.report.pictures import Gallery, Mark, Picture, thumbnail
+from resight.runtime.devices import Runtime
 
 SAMPLES = 12
 MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from resight.config import DeviceOptions, Fraction, LoopOptions, Options
+from resight.options import DeviceOptions, Fraction, LoopOptions, Options
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 

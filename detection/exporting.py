@@ -15,7 +15,7 @@ from torchvision.ops import box_iou
 from detection.config import DetectorOptions, ExportOptions, OutputOptions
 from detection.data import read_training, split_names
 from detection.data.sources import HOLDOUT
-from detection.detector import Detector
+from detection.inference.detector import Detector
 from detection.inference.pipeline import Member, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import tile_windows
@@ -23,11 +23,11 @@ from detection.model import FasterRCNN, Features
 from detection.model.files import SavedDetector, load_all
 from detection.model.network import SLACK
 from detection.model.transform import PAD_TO
-from resight import exporting
-from resight.images import read_image
-from resight.onnx_files import Exported, Graph, Session, describe, extra
-from resight.quantisation import quantise
-from resight.weights import Source
+from resight.checkpoints.weights import Source
+from resight.data.images import read_image
+from resight.export import writing as exporting
+from resight.export.onnx_files import Exported, Graph, Session, describe, extra
+from resight.export.quantisation import quantise
 
 CALIBRATION_IMAGES = 32
 COMPARED = 20

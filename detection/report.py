@@ -11,8 +11,8 @@ from detection.data import Annotations, Predictions
 from detection.diagnosis import Diagnosis, Kind, ThresholdCurves, diagnose, threshold_curves
 from detection.metrics import Scores
 from resight.console import percent
+from resight.data.images import read_image
 from resight.errors import Problem, UserError
-from resight.images import read_image
 from resight.report import sections
 from resight.report.charts import Axis, Chart, Line, confusion_matrix, line_chart
 from resight.report.page import Section, Table, counted, write_page

@@ -2,13 +2,11 @@
 
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from resight.config import BUDGETS, LoopOptions, flag
 from resight.errors import UserError
 from resight.files import read_yaml
-
-Config = TypeVar("Config", bound=LoopOptions)
+from resight.options import BUDGETS, LoopOptions, flag
 
 CONFIG_FILE = "config.yaml"
 FREE_ON_RESUME = ("out", "resume", "device", "precision", "workers", "accumulate", "save_minutes", "tensorboard")
@@ -18,7 +16,7 @@ def shipped_recipes(task: str) -> dict[str, Path]:
     return {path.stem: path for path in sorted(Path(str(files("resight_configs")), task).glob("*.yaml"))}
 
 
-def from_recipe(config_type: type[Config], recipe: str | Path, **overrides: Any) -> Config:
+def from_recipe[Config: LoopOptions](config_type: type[Config], recipe: str | Path, **overrides: Any) -> Config:
     """The options of a YAML file or of a shipped recipe, by name, with `overrides` on top."""
     shipped = shipped_recipes(config_type.task)
     path = Path(recipe) if Path(recipe).is_file() else shipped.get(str(recipe).removesuffix(".yaml"))
@@ -44,7 +42,7 @@ def saved_options(run: Path) -> dict[str, Any]:
     return _read_options(run / CONFIG_FILE) if (run / CONFIG_FILE).is_file() else {}
 
 
-def new_or_resumed(config: Config) -> Config:
+def new_or_resumed[Config: LoopOptions](config: Config) -> Config:
     """Check that the run folder is free or, when resuming, return the options that its run was started with."""
     saved = saved_options(config.out)
     if not (config.resume and saved):

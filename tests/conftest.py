@@ -9,7 +9,7 @@ import backbones
 import detection
 from detection.config import Architecture
 from detection.model import FasterRCNN
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
 
 
 @pytest.fixture(scope="session")

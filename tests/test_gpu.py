@@ -9,13 +9,13 @@ import torch
 
 import backbones
 import detection
-from classification import augmentation
 from classification.config import TrainConfig
 from classification.model import Model, Normalise, framing_of
-from classification.training import Learner
-from detection.data.loading import padded_targets
+from classification.training import augmentation
+from classification.training.run import Learner
 from detection.model import Targets, suppression
-from resight.devices import Runtime
+from detection.training.loading import padded_targets
+from resight.runtime.devices import Runtime
 from resight.training import Batch
 from resight.training.batches import moved
 from resight.training.updates import Updater

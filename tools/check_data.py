@@ -5,10 +5,9 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from resight import cli
-from resight.config import JsonOptions
 from resight.errors import UserError
 from resight.files import write_json
+from resight.options import JsonOptions, cli
 
 log = logging.getLogger("resight")
 
@@ -46,7 +45,7 @@ def check(config: CheckConfig) -> None:
 def _has_boxes(data: Path) -> bool:
     from classification.data.cifar import cifar
     from classification.data.folders import kaggle_imagenet, tiny_imagenet
-    from detection.data.imagenet import DET
+    from detection.data.formats.imagenet import DET
     from detection.data.tolerant import has_annotations
 
     if data.resolve().parts[-2:] == ("Data", DET):  # its annotations lie in another folder

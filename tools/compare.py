@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from resight import cli
-from resight.config import Options
+from resight.options import Options, cli
 
 
 class CompareOptions(Options):
@@ -18,7 +17,7 @@ class CompareOptions(Options):
 
 def compare(options: CompareOptions) -> None:
     """Print runs' final scores, with the mean ± standard deviation of those that differ only in their seed."""
-    from resight import comparison
+    from resight.report import comparison
 
     compared = comparison.compare(options.runs)
     compared.print()

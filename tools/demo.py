@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
-from resight import cli
-from resight.config import DeviceOptions
 from resight.errors import UserError
 from resight.files import unused_path
+from resight.options import DeviceOptions, cli
 
 SHAPES_PER_CLASS = {"train": 800, "val": 50}
 SCENES = {"train": 800, "val": 20, "test": 100}

@@ -11,10 +11,9 @@ import detection
 from classification.config import ViewOptions
 from detection.config import DetectorOptions, ScoringOptions
 from detection.localization.config import StageOptions
-from resight import cli
-from resight.config import JsonOptions
 from resight.errors import UserError
 from resight.files import unused_path, write_json
+from resight.options import JsonOptions, cli
 
 log = logging.getLogger("resight")
 

@@ -6,9 +6,8 @@ from pathlib import Path
 import classification
 import detection
 from detection.config import ExportOptions
-from resight import cli
-from resight.config import Options, flag
 from resight.errors import UserError
+from resight.options import Options, cli, flag
 
 
 class Inputs(Options):
@@ -31,7 +30,7 @@ class Config(ExportOptions, Inputs):
 def export(config: Config) -> None:
     """Write a detector or a classifier as one ONNX file for any image size, checked against the PyTorch model."""
     from detection.model.files import is_detector
-    from resight.exporting import source_and_target
+    from resight.export.writing import source_and_target
 
     options = config.given_beyond(Inputs)
     if config.int8 and not config.data:

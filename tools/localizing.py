@@ -15,12 +15,12 @@ from classification.data.split import in_threads
 from detection.localization.config import LocalizerOptions
 from detection.localization.localizer import ClassScores, Localizer
 from detection.localization.submission import write_submissions
-from resight.config import DeviceOptions, flag
+from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
 from resight.files import read_text
-from resight.media import Annotator, annotate
-from resight.model_files import Weights
+from resight.options import DeviceOptions, flag
+from resight.prediction.media import Annotator, annotate
 
 log = logging.getLogger("resight")
 

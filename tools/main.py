@@ -3,6 +3,7 @@
 import argparse
 import sys
 from importlib import import_module
+from importlib.metadata import version
 
 COMMANDS = {
     "train-cls": "train a classifier, or pretrain a backbone",
@@ -24,6 +25,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "resight", epilog=f"commands:\n{listing}", formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("--version", action="version", version=f"resight {version('resight')}")
     parser.add_argument("command", type=lambda name: name.replace("_", "-"), choices=COMMANDS, metavar="COMMAND")
     command = parser.parse_args(sys.argv[1:2] or ["--help"]).command
     sys.argv[:2] = [f"resight {command}"]

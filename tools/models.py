@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 from pydantic import PositiveInt
 
-from resight import cli
-from resight.config import Options
 from resight.console import print_table
 from resight.errors import UserError
+from resight.options import Options, cli
 
 SMALL_IMAGE_CLASSES, IMAGENET_CLASSES = 10, 1000
 
@@ -28,9 +27,9 @@ def models(options: ModelOptions) -> None:
     import torch
 
     import backbones
-    from classification.defaults import SMALL
     from classification.model import usual_size
-    from resight.weights import IMAGENET_WEIGHTS
+    from classification.training.defaults import SMALL
+    from resight.checkpoints.weights import IMAGENET_WEIGHTS
 
     rows = []
     for name in (name for name in backbones.names() if (options.match or "").lower() in name):

@@ -9,8 +9,7 @@ import detection
 from classification.config import ViewOptions
 from detection.config import DetectorOptions
 from detection.localization.config import StageOptions
-from resight import cli
-from resight.config import Options
+from resight.options import Options, cli
 
 GUESSES = 5
 DRAWN_WITHOUT_THRESHOLD = 0.5
@@ -42,7 +41,7 @@ def predict(config: Config) -> None:
     from resight_tools.tasks import read_models_and_task
 
     from resight.files import unused_path
-    from resight.media import Annotator, annotate
+    from resight.prediction.media import Annotator, annotate
 
     options = config.given_beyond(Inputs)
     models, task = read_models_and_task(config.model, options)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from resight import cli
-from resight.config import DeviceOptions
 from resight.console import print_table
+from resight.options import DeviceOptions, cli
 
 
 class ResponseOptions(DeviceOptions):
@@ -30,8 +29,8 @@ def responses(options: ResponseOptions) -> None:
     from classification.data import DataSet
     from classification.model import Model
     from classification.responses import layer_responses, plot_responses
-    from resight.devices import Runtime
-    from resight.weights import read_weights
+    from resight.checkpoints.weights import read_weights
+    from resight.runtime.devices import Runtime
 
     split, runtime = DataSet(options.data).for_scoring(options.split).sample(options.images), Runtime.choose(options)
     found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}

@@ -5,8 +5,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from resight.data.images import write_image
 from resight.files import write_json
-from resight.images import write_image
 
 
 def _outline(radii: list[float], corners: int) -> np.ndarray:

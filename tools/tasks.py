@@ -6,10 +6,10 @@ from typing import Any
 from classification.config import ClassifierOptions, ViewOptions
 from detection.localization.files import is_localizer
 from detection.model.files import is_detector
-from resight.config import flag
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import read_models
 from resight.errors import UserError
-from resight.model_files import Weights
-from resight.weights import read_models
+from resight.options import flag
 
 
 def read_models_and_task(sources: Sequence[str], options: Mapping[str, Any]) -> tuple[list[Weights], str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import detection
 from detection.config import TrainConfig
-from resight import cli
+from resight.options import cli
 
 
 def train(config: TrainConfig) -> None:

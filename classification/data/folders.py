@@ -10,9 +10,9 @@ import numpy as np
 
 from classification.classes import class_name
 from classification.data.split import Split
+from resight.data.images import is_hidden, is_image
 from resight.errors import Problem, UserError
 from resight.files import read_text
-from resight.images import is_hidden, is_image
 
 Readers = dict[str, Callable[[], Split]]
 """By split name. Listing ImageNet's training images takes a while, so only the splits that are needed are read."""

@@ -6,15 +6,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
 from classification.classes import positions
+from resight.data.images import read_image
 from resight.errors import Problem, UserError
-from resight.images import read_image
-
-T = TypeVar("T")
 
 MAX_THREADS = 8
 
@@ -69,7 +67,7 @@ class Split:
             )
         return replace(self, classes=tuple(classes), labels=labels)
 
-    def attempt(self, read: Callable[[int], T], indices: Sequence[int]) -> tuple[dict[int, T], list[Problem]]:
+    def attempt[T](self, read: Callable[[int], T], indices: Sequence[int]) -> tuple[dict[int, T], list[Problem]]:
         """`read` of each image that is readable, by index and in order, and a problem for each of the others."""
 
         def outcome(index: int) -> T | Problem:
@@ -83,7 +81,7 @@ class Split:
         return {index: value for index, value in outcomes.items() if not isinstance(value, Problem)}, problems
 
 
-def in_threads(function: Callable[[int], T], indices: Sequence[int]) -> list[T]:
+def in_threads[T](function: Callable[[int], T], indices: Sequence[int]) -> list[T]:
     """Decoding and resizing release the GIL. A thread takes one long run of indices, as small images take no time."""
     run = max(1, -(-len(indices) // min(os.cpu_count() or 1, MAX_THREADS)))
     with ThreadPoolExecutor(MAX_THREADS) as pool:

@@ -12,9 +12,9 @@ import numpy as np
 
 from detection.data.annotations import Annotations
 from detection.data.repair import log, log_problems
+from resight.data.images import image_size, read_image
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
-from resight.images import image_size, read_image
 
 MAX_CHECKED = 5000
 

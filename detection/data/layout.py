@@ -14,9 +14,9 @@ from pathlib import Path
 
 from detection.data.annotations import Annotations
 from detection.data.repair import log
+from resight.data.images import IMAGE_SUFFIXES, walk
 from resight.errors import UserError
 from resight.files import read_text
-from resight.images import IMAGE_SUFFIXES, walk
 
 WHOLE = "all"  # the split of a data set that has no splits
 UNLISTED = "unlisted"  # annotated files that are in none of a data set's splits

@@ -11,7 +11,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations, to_xywh, to_xyxy
 from detection.data.classes import match_classes
-from detection.data.coco import decode_json, look_up, unknown_ids
+from detection.data.formats.coco import decode_json, look_up, unknown_ids
 from detection.data.layout import read_lines
 from resight.errors import UserError
 from resight.files import write_bytes, write_text

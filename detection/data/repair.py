@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 
 from detection.data.annotations import Annotations, Format, StatedBoxes, row_starts, to_xywh, to_xyxy
+from resight.data.images import image_size
 from resight.errors import Problem, UserError
-from resight.images import image_size
 
 log = logging.getLogger("resight")
 

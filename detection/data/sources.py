@@ -10,12 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from detection.data.annotations import Annotations
-from detection.data.coco import find_coco, open_coco_file
-from detection.data.imagenet import find_imagenet
+from detection.data.formats.coco import find_coco, open_coco_file
+from detection.data.formats.imagenet import find_imagenet
+from detection.data.formats.voc import find_voc, is_voc_file, open_voc_file
+from detection.data.formats.yolo import find_yolo, find_yolo_config, open_yolo_config
 from detection.data.layout import UNLISTED, Source, Tree, is_split_name, role_of, stem_of
 from detection.data.repair import log, log_problems
-from detection.data.voc import find_voc, is_voc_file, open_voc_file
-from detection.data.yolo import find_yolo, find_yolo_config, open_yolo_config
 from resight.errors import UserError
 
 HOLDOUT = "-holdout"  # "train-holdout" names the part that is held out of "train"

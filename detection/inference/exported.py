@@ -8,9 +8,9 @@ import torch
 
 from detection.config import DetectorOptions, OutputOptions
 from detection.inference.selection import Found
-from resight.config import flag
 from resight.errors import UserError
-from resight.onnx_files import Exported, Session, require_cpu
+from resight.export.onnx_files import Exported, Session, require_cpu
+from resight.options import flag
 
 OUTSIDE_THE_GRAPH = {"threshold", "tile_overlap", "device", "precision"}
 

@@ -5,18 +5,17 @@ An example is one class in one image. Shapes, beyond those of `detection.model`:
     E  examples in a split       Q  queries: the (image, class) pairs that a batch is asked about
 """
 
-from typing import TYPE_CHECKING
+# So that reading the options doesn't import torch.
+__lazy_modules__ = [
+    "detection.localization.config",
+    "detection.localization.evaluation",
+    "detection.localization.localizer",
+    "detection.localization.training",
+]
 
-from resight.lazy import exports
-
-if TYPE_CHECKING:
-    from detection.localization.config import TrainConfig
-    from detection.localization.evaluation import evaluate
-    from detection.localization.localizer import Localizer
-    from detection.localization.training import train
-else:
-    __getattr__ = exports(
-        __name__, Localizer="localizer", TrainConfig="config", evaluate="evaluation", train="training"
-    )
+from detection.localization.config import TrainConfig
+from detection.localization.evaluation import evaluate
+from detection.localization.localizer import Localizer
+from detection.localization.training import train
 
 __all__ = ["Localizer", "TrainConfig", "evaluate", "train"]

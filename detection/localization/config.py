@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from detection.config import Architecture, IouBounds, Sizes
-from resight.config import DeviceOptions, LoopOptions, Options
+from resight.options import DeviceOptions, LoopOptions, Options
 
 Side = Annotated[int, Field(ge=32)]
 

@@ -11,14 +11,14 @@ import numpy as np
 
 from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split
 from detection.data.images import read_each
+from detection.evaluation.running import check_classes, unseen_split
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
-from detection.running import check_classes, unseen_split
-from resight import distributed
+from resight.checkpoints.weights import Source
 from resight.console import percent, print_table, progress
 from resight.errors import Problem, UserError
-from resight.threads import prefetched
-from resight.weights import Source
+from resight.runtime import distributed
+from resight.runtime.threads import prefetched
 
 IMAGES_AT_ONCE = 16
 HEADER = ("Method", "Network", "Testing", "Error, true class", "Top-5 error, predicted classes")

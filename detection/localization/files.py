@@ -10,8 +10,8 @@ from detection.localization.config import LocalizerArchitecture, SearchOptions
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.model.files import Validated
 from detection.model.network import create_backbone
+from resight.checkpoints.model_files import Weights, write_model
 from resight.errors import UserError
-from resight.model_files import Weights, write_model
 
 
 class Member(NamedTuple):

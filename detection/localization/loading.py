@@ -5,11 +5,11 @@ import torch
 
 from detection import config as detection_config
 from detection.data import Annotations
-from detection.data.loading import Loader, padded_targets
 from detection.localization.config import TrainConfig
 from detection.localization.windows import around, into, warp
 from detection.metrics.ilsvrc import Examples
 from detection.model.structures import IGNORED
+from detection.training.loading import Loader, padded_targets
 from resight.errors import Problem
 from resight.training import Batch
 

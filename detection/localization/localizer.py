@@ -11,17 +11,17 @@ from torchvision.ops import box_iou, nms
 
 import backbones
 from detection.data import match_classes
-from detection.detector import Detections
+from detection.inference.detector import Detections
 from detection.localization.config import LocalizerOptions, SearchOptions
 from detection.localization.files import Member
 from detection.localization.windows import around, view, warp
 from detection.metrics.ilsvrc import GUESSES
 from detection.model.structures import clipped
 from detection.model.suppression import NMS_IOU
-from resight.devices import Runtime, explaining_out_of_memory
+from resight.checkpoints.weights import Source, read_models
+from resight.data.images import ImageSource, as_image
 from resight.errors import UserError
-from resight.images import ImageSource, as_image
-from resight.weights import Source, read_models
+from resight.runtime.devices import Runtime, explaining_out_of_memory
 
 CANDIDATES_PER_PROPOSAL = 8
 VOTING_IOU = 0.5

@@ -10,8 +10,8 @@ import numpy as np
 from detection.localization.evaluation import HEADER, Evaluation
 from detection.metrics.ilsvrc import Examples
 from detection.report import COLOURS, MAX_MARKS, MISSED, WORST_IMAGES
+from resight.data.images import read_image
 from resight.errors import Problem, UserError
-from resight.images import read_image
 from resight.report import sections
 from resight.report.page import Section, Table, counted, write_page
 from resight.report.pictures import Gallery, Mark, Picture, thumbnail

@@ -24,12 +24,12 @@ from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.metrics.ilsvrc import Examples
 from detection.model.files import Validated
-from detection.transfer import normalisation, starting_backbone, weights_for
-from resight import distributed
-from resight.devices import Runtime
+from detection.training.transfer import normalisation, starting_backbone, weights_for
+from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.errors import UserError
 from resight.files import write_text
-from resight.model_files import Weights, read_model, write_model
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
 from resight.training.run_folder import STATE_FILE
 

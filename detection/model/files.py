@@ -10,8 +10,8 @@ import backbones
 from detection.config import Architecture, OutputOptions
 from detection.model.network import FasterRCNN
 from detection.model.torchvision_import import convert, is_torchvision_detector
+from resight.checkpoints.model_files import Weights, write_model
 from resight.errors import UserError
-from resight.model_files import Weights, write_model
 
 
 class Validated(NamedTuple):

@@ -8,9 +8,9 @@ from torchvision.models.detection import FasterRCNN_ResNet50_FPN_Weights
 
 import backbones
 from detection.config import Architecture, OutputOptions
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
 from resight.errors import UserError
-from resight.model_files import Weights
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD
 
 OUTPUT = OutputOptions(size=800, candidates=1000, proposals=1000, min_score=0.05, nms=0.5)
 

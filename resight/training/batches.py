@@ -13,9 +13,9 @@ import torch
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
-from resight import distributed
-from resight.config import LoopOptions
 from resight.errors import UserError
+from resight.options import LoopOptions
+from resight.runtime import distributed
 from resight.training.task import Batch, Task
 
 MAX_DEFAULT_WORKERS = 12

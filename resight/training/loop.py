@@ -9,22 +9,22 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Generic
 
 import numpy as np
 import torch
+from torch import nn
 
-from resight import distributed
-from resight.config import LoopOptions
 from resight.console import percent, progress
-from resight.devices import Runtime, explaining_out_of_memory
 from resight.errors import Problem, UserError
+from resight.options import LoopOptions
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime, explaining_out_of_memory
 from resight.training.batches import BatchPlan, load_batches
 from resight.training.optimizers import peak_lr
 from resight.training.run_folder import RunFolder
 from resight.training.schedules import RunState, lr_factor
 from resight.training.statistics import recompute_bn
-from resight.training.task import Batch, Evaluation, Model, Task
+from resight.training.task import Batch, Scored, Task
 from resight.training.updates import Updater
 
 log = logging.getLogger("resight")
@@ -36,7 +36,7 @@ TRAINING_PER_VALIDATION = 12
 
 
 @dataclass(frozen=True)
-class Trained(Generic[Evaluation]):
+class Trained[Evaluation: Scored]:
     evaluation: Evaluation
     """Of the final weights."""
     history: list[dict[str, float | None]]
@@ -44,7 +44,9 @@ class Trained(Generic[Evaluation]):
     problems: list[Problem]
 
 
-def fit(task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> Trained[Evaluation]:
+def fit[Model: nn.Module, Evaluation: Scored](
+    task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime
+) -> Trained[Evaluation]:
     """Train, and fill the run folder. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt or SystemExit."""
     with explaining_out_of_memory("Raise --accumulate, or lower --batch-size or the image size."):
         run = _Run(task, config, runtime)
@@ -55,7 +57,7 @@ def fit(task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) ->
             raise
 
 
-class _Run(Generic[Model, Evaluation]):
+class _Run[Model: nn.Module, Evaluation: Scored]:
     def __init__(self, task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> None:
         self.task, self.config, self.runtime = task, config, runtime
         self.plan = BatchPlan.of(task, config)

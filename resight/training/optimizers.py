@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from resight.config import OptimizerOptions
+from resight.options import OptimizerOptions
 from resight.training.muon import Muon, suits_muon
 
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 import yaml
 
-from resight import distributed
-from resight.config import LoopOptions
+from resight.checkpoints.model_files import require_finite
 from resight.errors import UserError
 from resight.files import write_bytes, write_text
-from resight.model_files import require_finite
+from resight.options import LoopOptions
 from resight.recipes import CONFIG_FILE
+from resight.runtime import distributed
 from resight.training.batches import BatchPlan
 from resight.training.schedules import RunState
 from resight.training.updates import Updater

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from resight.config import OptimizerOptions
+from resight.options import OptimizerOptions
 
 ERROR_SMOOTHING = 0.1
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import torch
 
-from resight import distributed
-from resight.config import LoopOptions, flag
-from resight.devices import Runtime
-from resight.recipes import Config, new_or_resumed
+from resight.options import LoopOptions, flag
+from resight.recipes import new_or_resumed
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 
 log = logging.getLogger("resight")
 
 
-def start(config: Config) -> tuple[Config, Runtime]:
+def start[Config: LoopOptions](config: Config) -> tuple[Config, Runtime]:
     """Check the run folder, join the other processes and seed the initial weights."""
     config = new_or_resumed(config)
     runtime = Runtime.choose(config)

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from resight import distributed
-from resight.config import LoopOptions
-from resight.devices import Runtime
+from resight.options import LoopOptions
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 from resight.training.batches import load_batches
 from resight.training.task import Task
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from torch import nn
@@ -16,10 +16,6 @@ class Scored(Protocol):
     def summary(self) -> Mapping[str, float | None]: ...
 
 
-Model = TypeVar("Model", bound=nn.Module)
-Evaluation = TypeVar("Evaluation", bound=Scored)
-
-
 class Batch(NamedTuple):
     inputs: tuple[Any, ...]
     """Arguments of the model's `forward`: tensors, alone or in lists and named tuples. The loop moves them."""
@@ -28,7 +24,7 @@ class Batch(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Generic[Model, Evaluation]):
+class Task[Model: nn.Module, Evaluation: Scored]:
     model: Model
     """`forward(*inputs)` returns named scalars. Those named "…loss" are summed and minimised; all are logged."""
     files: np.ndarray

@@ -4,21 +4,20 @@ import copy
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any, Generic
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from resight import distributed
-from resight.config import OptimizerOptions
-from resight.devices import Runtime
+from resight.options import OptimizerOptions
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 from resight.training.optimizers import build_optimizer
 from resight.training.replay import Passes, Replayed
-from resight.training.task import Model
 
 
-class Updater(Generic[Model]):
+class Updater[Model: nn.Module]:
     def __init__(
         self,
         model: Model,

@@ -5,8 +5,8 @@ import pytest
 import classification
 import detection
 from benchmarks import claims
-from resight import cli
 from resight.errors import UserError
+from resight.options import cli
 
 
 class Planned(Exception):

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from classification import TrainConfig, train
-from resight.images import encode_image
+from resight.data.images import encode_image
 
 SHAPES = ("bar", "disc", "ring")
 

@@ -14,11 +14,11 @@ from classification.classes import imagenet_names
 from classification.data import DataSet
 from classification.evaluation import score
 from classification.model import Normalise
-from resight import distributed
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import read_weights
+from resight.data.images import read_image, write_image
 from resight.errors import UserError
-from resight.images import read_image, write_image
-from resight.model_files import Weights
-from resight.weights import read_weights
+from resight.runtime import distributed
 
 
 @pytest.fixture(scope="module")

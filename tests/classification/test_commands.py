@@ -10,15 +10,15 @@ from torch import nn
 from classification.data import DataSet
 from classification.model import Model
 from classification.responses import layer_responses
-from resight.devices import Runtime
-from resight.images import read_image
-from resight.weights import read_weights
+from resight.checkpoints.weights import read_weights
+from resight.data.images import read_image
+from resight.runtime.devices import Runtime
 
 
 @pytest.fixture(autouse=True)
 def leave_the_process_alone(monkeypatch):
-    monkeypatch.setattr("resight.cli._show_log", lambda: None)
-    monkeypatch.setattr("resight.cli.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("resight.options.cli._show_log", lambda: None)
+    monkeypatch.setattr("resight.options.cli.keep_freed_memory", lambda: None)
 
 
 def test_train_cls_runs_a_recipe_and_prints_its_scores(shapes, tmp_path, capsys):

@@ -9,14 +9,14 @@ from resight_tools import predict
 import classification
 from classification import Classifier, exporting
 from classification.config import ViewOptions
+from classification.inference.views import Framing
 from classification.model import Model, Normalise
-from classification.views import Framing
 from detection import Detector
+from resight.checkpoints.weights import read_weights
+from resight.data.images import write_image
 from resight.errors import UserError
-from resight.exporting import IMAGE, trace
-from resight.images import write_image
-from resight.onnx_files import Session, extra, read_exported
-from resight.weights import read_weights
+from resight.export.onnx_files import Session, extra, read_exported
+from resight.export.writing import IMAGE, trace
 
 onnx = pytest.importorskip("onnx")
 

@@ -7,11 +7,12 @@ import torch
 from PIL import Image
 from torch.nn import functional as F
 
-from classification import TrainConfig, augmentation
+from classification import TrainConfig
 from classification.config import AugmentationOptions
 from classification.data import DataSet
-from classification.loading import Loader, read_reduced
-from classification.views import Framing
+from classification.inference.views import Framing
+from classification.training import augmentation
+from classification.training.loading import Loader, read_reduced
 from resight.errors import UserError
 
 
@@ -73,7 +74,7 @@ def test_draws_differ_by_image_epoch_and_seed_and_repeat_in_a_worker(tmp_path, w
 
 def test_a_set_too_large_to_hold_gives_the_same_batches(tmp_path, write_shapes, monkeypatch):
     held = loader(write_shapes(tmp_path, 2, side=30), crop="shift")
-    monkeypatch.setattr("classification.loading.MAX_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("classification.training.loading.MAX_BYTES_IN_MEMORY", 0)
     streamed = loader(tmp_path, crop="shift")
     assert held.held is not None and streamed.held is None
     assert torch.equal(held(0, np.array([4, 1])).inputs[0], streamed(0, np.array([4, 1])).inputs[0])

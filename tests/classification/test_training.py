@@ -7,18 +7,19 @@ import pytest
 import torch
 
 import backbones
-from classification import Classifier, TrainConfig, augmentation, evaluate, train
+from classification import Classifier, TrainConfig, evaluate, train
 from classification.data import DataSet
-from classification.defaults import resolve
-from classification.loading import Loader
+from classification.inference.views import Framing
 from classification.model import PIXEL_MEAN, Model, Normalise
-from classification.training import Learner
-from classification.views import Framing
-from resight.devices import Runtime
+from classification.training import augmentation
+from classification.training.defaults import resolve
+from classification.training.loading import Loader
+from classification.training.run import Learner
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
-from resight.model_files import Weights
 from resight.recipes import from_recipe, saved_options, shipped_recipes
-from resight.weights import read_weights
+from resight.runtime.devices import Runtime
 
 CPU = Runtime(torch.device("cpu"), torch.float32)
 
@@ -127,7 +128,7 @@ def test_defaults_follow_the_images(tmp_path, shapes, write_shapes, monkeypatch)
         "shift",
         100,
     )
-    monkeypatch.setattr("resight.weights.read_weights", lambda name: Weights({}, {"image_size": 224}, name))
+    monkeypatch.setattr("resight.checkpoints.weights.read_weights", lambda name: Weights({}, {"image_size": 224}, name))
     large = resolved(TrainConfig(data=write_shapes(tmp_path, 2, side=100), out=tmp_path, minutes=1))
     assert (large.backbone, large.weights, large.size, large.crop) == ("resnet18", "timm/resnet18.tv_in1k", 224, "area")
     assert large.lr < small.lr and large.epochs is None

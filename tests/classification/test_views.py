@@ -4,7 +4,7 @@ from PIL import Image
 from torchvision.transforms import functional as reference
 
 from classification.config import ViewOptions
-from classification.views import Framing
+from classification.inference.views import Framing
 from resight.errors import UserError
 
 FRAMING = Framing(28)

@@ -6,8 +6,8 @@ import torch
 
 from detection import TrainConfig
 from detection.data import read_split
-from detection.defaults import with_backbone, with_own_backbone
-from resight.model_files import Weights
+from detection.training.presets import with_backbone, with_own_backbone
+from resight.checkpoints.model_files import Weights
 
 STRONGEST = {"backbone": "resnet50", "weights": "timm/resnet50.a1_in1k"}
 
@@ -52,7 +52,7 @@ def test_naming_the_chosen_weights_changes_nothing_else(choose):
 
 
 def test_the_cores_of_all_processes_count(choose, monkeypatch):
-    monkeypatch.setattr("resight.distributed.gather", lambda mine: [mine] * 4)
+    monkeypatch.setattr("resight.runtime.distributed.gather", lambda mine: [mine] * 4)
     assert choose(20, 0.2, minutes=2) == STRONGEST | {"frozen_stages": 3}
 
 

@@ -6,11 +6,11 @@ import pytest
 
 from detection.data import Predictions, read_split
 from detection.diagnosis import Kind, best_f1_threshold, diagnose, threshold_curves
-from detection.evaluation import Evaluation
+from detection.evaluation.scoring import Evaluation
 from detection.metrics import score
 from detection.report import write_report
+from resight.data.images import write_image
 from resight.errors import Problem
-from resight.images import write_image
 
 NAMES = ["<script>alert(1)</script>", "$x$", "猫", "قطة", '"><img src=x>']
 

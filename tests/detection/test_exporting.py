@@ -11,8 +11,8 @@ from detection import Detector, exporting
 from detection.config import OutputOptions
 from detection.model import traced
 from detection.model.files import save_detector
+from resight.data.images import write_image
 from resight.errors import UserError
-from resight.images import write_image
 
 pytest.importorskip("onnx")
 

@@ -9,9 +9,9 @@ import numpy as np
 import detection
 from detection.data import read_split
 from detection.model.files import SavedDetector
-from detection.transfer import starting_network
+from detection.training.transfer import starting_network
+from resight.checkpoints.weights import read_weights
 from resight.recipes import from_recipe, saved_options
-from resight.weights import read_weights
 
 RUN = Path(__file__).with_name("format_1")
 

@@ -12,13 +12,13 @@ import detection
 from detection import Detector, TrainConfig
 from detection.config import OutputOptions
 from detection.data import read_split
-from detection.detector import detector_of
+from detection.inference.detector import detector_of
 from detection.model.files import save_detector
-from detection.transfer import starting_network
-from resight.devices import Runtime
+from detection.training.transfer import starting_network
+from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
 from resight.recipes import from_recipe, shipped_recipes
-from resight.weights import read_weights
+from resight.runtime.devices import Runtime
 
 
 def start(data, classes=None, on_cpu=True, **options):

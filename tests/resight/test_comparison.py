@@ -3,8 +3,8 @@ import json
 import pytest
 import yaml
 
-from resight.comparison import compare
 from resight.errors import UserError
+from resight.report.comparison import compare
 
 
 def write_run(folder, scores, key="val_top1", **options):

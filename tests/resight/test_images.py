@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from resight.data.images import as_image, find_images, image_size, read_image, write_image
 from resight.errors import UserError
-from resight.images import as_image, find_images, image_size, read_image, write_image
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])

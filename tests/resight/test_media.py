@@ -1,5 +1,5 @@
-from resight.images import find_images, write_image
-from resight.media import Annotator, annotate
+from resight.data.images import find_images, write_image
+from resight.prediction.media import Annotator, annotate
 
 
 def test_every_image_gets_its_own_copy_and_hidden_videos_are_passed_over(tmp_path, make_image):

@@ -6,12 +6,12 @@ import safetensors.torch
 import torch
 
 from detection.config import TrainConfig
-from resight.config import DeviceOptions
-from resight.devices import Runtime
+from resight.checkpoints.model_files import read_model, write_model
+from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
-from resight.model_files import read_model, write_model
+from resight.options import DeviceOptions
 from resight.recipes import from_recipe
-from resight.weights import read_weights
+from resight.runtime.devices import Runtime
 
 
 def recipe(tmp_path, text, **overrides):

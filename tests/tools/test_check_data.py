@@ -14,7 +14,7 @@ from torchvision.ops import box_iou
 from detection.checking import anchor_ious
 from detection.config import TrainConfig
 from detection.data import read_split
-from resight.images import write_image
+from resight.data.images import write_image
 
 
 @pytest.fixture(autouse=True)

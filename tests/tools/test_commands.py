@@ -9,7 +9,7 @@ from resight_tools import demo, evaluate, predict, train_det
 from resight_tools.main import COMMANDS
 
 from detection.data import read_split
-from resight.images import read_image
+from resight.data.images import read_image
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from detection.data import Predictions, read_all, read_split, read_training, split_names
 from detection.metrics import score
+from resight.data.images import image_size
 from resight.errors import UserError
-from resight.images import image_size
 
 NAMES = "cat\ndog\n"
 

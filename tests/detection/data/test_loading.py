@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from detection.config import TrainConfig
 from detection.data import read_split
-from detection.data.augment import Augmenter
 from detection.data.images import check_sizes
-from detection.data.loading import Loader
 from detection.model.structures import IGNORED
+from detection.training.augmentation import Augmenter
+from detection.training.loading import Loader
 from resight.errors import UserError
 
 

@@ -7,15 +7,15 @@ import pytest
 from resight_tools import evaluate, predict, train_loc
 
 from classification import Classifier
+from classification.inference.views import Framing
 from classification.model import Model, Normalise
-from classification.views import Framing
 from detection import localization
 from detection.data import read_split, write_coco_results
 from detection.localization import Localizer, TrainConfig
 from detection.localization.loading import ExampleLoader
 from detection.metrics.ilsvrc import Examples
+from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD, read_weights
 from resight.errors import UserError
-from resight.weights import IMAGENET_MEAN, IMAGENET_STD, read_weights
 
 TINY = {
     "backbone": "resnet18",

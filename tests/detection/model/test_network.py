@@ -4,8 +4,8 @@ import torch
 import backbones
 from benchmarks.twin import stock_twin
 from detection.config import Architecture, OutputOptions, SamplingOptions
-from detection.data.loading import padded_targets
 from detection.model import FasterRCNN, Regions, Targets
+from detection.training.loading import padded_targets
 
 BOXES, LABELS = torch.tensor([[10.0, 12, 50, 60], [60, 30, 120, 90], [30, 40, 48, 56]]), torch.tensor([1, 3, 2])
 TARGETS = padded_targets([(BOXES, LABELS)])

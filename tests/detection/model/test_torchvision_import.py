@@ -7,8 +7,8 @@ from torchvision.models import detection as stock
 
 from detection import Detector
 from detection.model.files import SavedDetector, save_detector
+from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
-from resight.model_files import Weights
 
 SMALL = {"min_size": 128, "max_size": 200, "rpn_post_nms_top_n_test": 60}
 OURS = {"size": 128, "max_size": 200, "proposals": 60, "precision": "fp32", "device": "cpu"}

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch import nn
 
-from resight.config import LoopOptions
-from resight.model_files import write_model
+from resight.checkpoints.model_files import write_model
+from resight.options import LoopOptions
 from resight.training import Batch, Task, fit, start
 
 SAMPLES = 22

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import torch
 
-from resight.config import OptimizerOptions
+from resight.checkpoints.model_files import read_model
 from resight.errors import UserError
-from resight.model_files import read_model
+from resight.options import OptimizerOptions
 from resight.training.batches import BatchPlan
 from resight.training.optimizers import TensorFlowRMSProp, peak_lr
 from resight.training.schedules import RunState, lr_factor

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from resight.config import OptimizerOptions
-from resight.devices import Runtime
+from resight.options import OptimizerOptions
+from resight.runtime.devices import Runtime
 from resight.training import muon
 from resight.training.optimizers import build_optimizer
 from resight.training.updates import Updater

@@ -12,13 +12,13 @@ import pytest
 import torch
 
 import detection
-from resight.weights import read_weights
+from resight.checkpoints.weights import read_weights
 
 
 def test_ten_kills_change_no_bit(scenes, tiny_options, tmp_path):
     # Forked from a server that has done the imports, each start costs a fraction of a second.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["detection.training"])
+    context.set_forkserver_preload(["detection.training.run"])
     options = tiny_options | {"data": scenes, "epochs": 3, "batch_size": 4, "save_minutes": 0, "average": 0.9}
 
     def launch(name):
@@ -50,7 +50,7 @@ def test_ten_kills_change_no_bit(scenes, tiny_options, tmp_path):
 
 PAIR = """
 import json, os, sys, torch, detection
-from detection.data.loading import Loader
+from detection.training.loading import Loader
 from detection.model import FasterRCNN
 
 options, rank, seen = json.loads(sys.argv[1]), int(os.environ["RANK"]), []

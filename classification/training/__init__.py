@@ -1,0 +1,1 @@
+"""Training a classifier: its options and batches."""

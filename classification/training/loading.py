@@ -1,0 +1,92 @@
+"""Training batches. Each depends only on the seed, the epoch and its images, so a run resumes exactly."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+
+from classification.config import TrainConfig
+from classification.data import Split
+from classification.inference.views import Framing
+from classification.training import augmentation
+from resight.data.images import image_size
+from resight.errors import Problem, UserError
+from resight.files import read_bytes
+from resight.training import Batch
+
+MAX_BYTES_IN_MEMORY = 2 * 1024**3
+DECODED_AT_ONCE = 4096
+_REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
+
+
+class Loader:
+    """(epoch, indices) -> squares uint8 [B, side, side, 3], labels [B] and their `Augmentation`."""
+
+    def __init__(self, split: Split, config: TrainConfig, framing: Framing) -> None:
+        self.split, self.config, self.framing = split, config, framing
+        self.crops = None
+        if config.crop != "shift":
+            from classification.training.crops import RandomCrops  # albumentations takes a second to import
+
+            self.crops = RandomCrops(config)
+        self.held: np.ndarray | None = None
+        """Every image's square, if the set is small and its crops are only shifted."""
+        self._unreadable: dict[int, Problem] = {}
+        if not self.crops and 3 * len(split) * framing.short_side**2 <= MAX_BYTES_IN_MEMORY:
+            self._hold()
+
+    def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
+        config, wanted = self.config, indices.tolist()
+        if self.held is None:
+            images, problems = self.split.attempt(self._read, wanted)
+            indices = _without(indices, [index for index in wanted if index not in images], problems)
+            squares = np.stack([self._square(images[index], epoch, index) for index in indices.tolist()])
+        else:
+            missing = [index for index in wanted if index in self._unreadable]
+            problems = [self._unreadable[index] for index in missing]
+            indices = _without(indices, missing, problems)
+            squares = self.held[indices]
+        rng = np.random.default_rng([config.seed, epoch, len(wanted), *wanted])
+        drawn = augmentation.draw(config, len(squares), squares.shape[1], config.size, rng)
+        return Batch((torch.from_numpy(squares), torch.from_numpy(self.split.labels[indices]), drawn), problems)
+
+    def _hold(self) -> None:
+        count, side = len(self.split), self.framing.short_side
+        self.held = np.zeros((count, side, side, 3), np.uint8)
+        for start in range(0, count, DECODED_AT_ONCE):
+            run = range(start, min(start + DECODED_AT_ONCE, count))
+            squares, problems = self.split.attempt(self._read, run)
+            for index, square in squares.items():
+                self.held[index] = square
+            self._unreadable.update(zip((index for index in run if index not in squares), problems, strict=True))
+
+    def _read(self, index: int) -> np.ndarray:
+        if self.crops:
+            return read_reduced(self.split, index, self.crops.finest_side)
+        return self.framing.square(read_reduced(self.split, index, 2 * self.framing.short_side))
+
+    def _square(self, image: np.ndarray, epoch: int, index: int) -> np.ndarray:
+        return self.crops(image, np.random.default_rng([self.config.seed, epoch, index])) if self.crops else image
+
+
+def read_reduced(split: Split, index: int, short_side: float) -> np.ndarray:
+    """An image, with a JPEG decoded at a half, quarter or eighth of its size where that leaves `short_side`."""
+    if split.pixels is None and split.files[index].lower().endswith((".jpg", ".jpeg")):
+        path = split.path(index)
+        excess = min(image_size(path)) / short_side
+        if flag := next((flag for factor, flag in _REDUCED.items() if factor <= excess), None):
+            image = cv2.imdecode(np.frombuffer(read_bytes(path), np.uint8), flag)
+            if image is not None:
+                return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+    return split.image(index)
+
+
+def _without(indices: np.ndarray, missing: list[int], problems: Sequence[Problem]) -> np.ndarray:
+    """The batch, with others of its images in place of those that are missing."""
+    if not missing:
+        return indices
+    readable = indices[~np.isin(indices, missing)]
+    if not len(readable):
+        raise UserError(f"No image of a whole batch is readable. {problems[0].message}")
+    return np.resize(readable, len(indices))

@@ -1,0 +1,97 @@
+"""The ResNet paper's Table 9, for any models and data."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from detection.config import ScoringOptions
+from detection.evaluation.running import detect_split, fitted_to, prepare, write_results
+from detection.evaluation.scoring import Evaluation, scored
+from detection.inference.detector import Detector
+from detection.model.files import SavedDetector
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import Source, read_models
+from resight.console import percent, print_table
+from resight.errors import UserError
+
+
+class Row(NamedTuple):
+    name: str
+    evaluation: Evaluation | None = None
+    seconds_per_image: float | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Ablation:
+    rows: list[Row]
+
+    @property
+    def last(self) -> Evaluation:
+        """With all the additions."""
+        return next(row.evaluation for row in reversed(self.rows) if row.evaluation)
+
+    def as_json(self) -> list[dict[str, Any]]:
+        return [
+            {"name": name, "summary": evaluation and evaluation.summary, "seconds_per_image": seconds, "note": note}
+            for name, evaluation, seconds, note in self.rows
+        ]
+
+    def print(self) -> None:
+        columns = [name for name in ("AP", "AP50", "mAP") if name in self.last.summary]
+        cells = [
+            [percent(row.evaluation.summary[name] if row.evaluation else None) for name in columns]
+            + ["–" if row.seconds_per_image is None else f"{1000 * row.seconds_per_image:.0f}"]
+            for row in self.rows
+        ]
+        rows = [(row.name, *figures, row.note) for row, figures in zip(self.rows, cells, strict=True)]
+        print_table(["System", *columns, "ms/image", ""], rows)
+
+
+def ablate(
+    model: Source | Sequence[Source],
+    data: str | os.PathLike[str],
+    split: str | None = None,
+    results: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Ablation:
+    """Score each addition on top of those before it.
+
+    The first model is the baseline. Context is trained, so its row switches to the first model that has it.
+    Several models end as an ensemble. The options are those of `evaluate`; `flip` adds a row.
+    """
+    if fixed := {"refine", "multi_scale"} & options.keys():
+        raise UserError(f"--ablate turns {' and '.join(sorted(fixed))} on in turn. Leave that option out.")
+    scoring = ScoringOptions.taken_from(options)
+    flip, models = options.pop("flip", False), read_models(model)
+    _, truth = prepare(models, data, split, **options)
+    with_context = [weights for weights in models if SavedDetector.of(weights).architecture.context]
+
+    def row(name: str, members: Sequence[Weights], **additions: bool) -> Row:
+        options.update(additions)
+        detector = fitted_to(Detector.load(members, **options), truth)
+        detector.run([np.zeros((*np.minimum(truth.sizes[0], 1000), 3), np.uint8)], {})  # the first call is slow
+        predictions, _, seconds = detect_split(detector, truth)
+        return Row(name, scored(truth, predictions, scoring, detector.options.max_detections), seconds)
+
+    rows = [row("baseline", models[:1]), row("+ box refinement", models[:1], refine=True)]
+    if not with_context:
+        rows.append(Row("+ context", note="trained without context"))
+    elif with_context[0] is models[0]:
+        rows.append(Row("+ context", note="trained with context: it is in every row"))
+    else:
+        rows.append(row("+ context", with_context[:1]))
+    best = (with_context or models)[:1]
+    rows.append(row("+ multi-scale", best, multi_scale=True))
+    if flip:
+        rows.append(row("+ flip", best, flip=True))
+    if len(models) > 1:
+        rows.append(row(f"+ ensemble of {len(models)}", models))
+    ablation = Ablation(rows)
+    if results is not None:
+        write_results(Path(results), ablation.last.predictions, truth)
+    return ablation

@@ -1,0 +1,91 @@
+"""Scoring a detector, or a file of its predictions, on labelled images."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from detection.config import ScoringOptions
+from detection.data import Annotations, Predictions, read_predictions, read_split
+from detection.diagnosis import best_f1_threshold
+from detection.metrics import Scores, score
+from resight.console import percent, print_table
+from resight.errors import Problem, UserError
+
+if TYPE_CHECKING:
+    from detection.inference.detector import Detector
+    from resight.checkpoints.weights import Source
+
+MAX_PRINTED_CLASSES = 100
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    truth: Annotations
+    predictions: Predictions
+    scores: Scores
+    problems: Sequence[Problem] = ()
+    """Images that could not be read, whose objects count as missed. Only validation in training allows any."""
+    losses: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def summary(self) -> dict[str, float | None]:
+        return {**self.scores.summary, **self.losses}
+
+    @property
+    def per_class(self) -> dict[str, float | None]:
+        return self.scores.per_class
+
+    @cached_property
+    def threshold(self) -> float | None:
+        """The score from which on detections give the best F1."""
+        return best_f1_threshold(self.truth, self.predictions)
+
+    def print(self) -> None:
+        scored, title = [(name, value) for name, value in self.per_class.items() if value is not None], "Class"
+        if len(scored) > MAX_PRINTED_CLASSES:
+            scored, title = sorted(scored, key=lambda row: row[1])[:20], f"Hardest of {len(scored)} classes"
+        print_table([title, "AP"], [(name, percent(value)) for name, value in scored])
+        summary, limit = self.scores.summary, self.scores.max_detections or "all"
+        row = self.truth.name, len(self.truth), limit, *map(percent, summary.values())
+        print_table(["Split", "Images", "Limit", *summary], [row])
+
+
+def evaluate(
+    model: "Detector | Source | Sequence[Source] | None" = None,
+    data: str | os.PathLike[str] = ".",
+    split: str | None = None,
+    predictions: str | os.PathLike[str] | None = None,
+    results: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> Evaluation:
+    """Score a detector, or whatever `Detector.load` takes, or else a results file; by default on the validation split.
+
+    A model's detections are written to the folder `results`, if given. A split without labels then has no scores.
+    The options are those of `ScoringOptions` and `DetectorOptions`.
+    """
+    scoring = ScoringOptions.taken_from(options)
+    if (model is None) == (predictions is None):
+        raise UserError("Give either --model or --predictions.")
+    if predictions is not None:
+        truth = read_split(Path(data), split, need_images=False)
+        limit = options.pop("max_detections", None)
+        if options:
+            raise UserError(f"{predictions}: is scored as it is, so it takes no {', '.join(options)}.")
+        return scored(truth, read_predictions(Path(predictions), truth), scoring, limit)
+    from detection.evaluation.running import detect_split, prepare, write_results  # scoring a file needs no torch
+
+    assert model is not None
+    detector, truth = prepare(model, data, split, **options)
+    found = detect_split(detector, truth).predictions
+    if results is not None:
+        write_results(Path(results), found, truth)
+        if not truth.labelled:
+            return Evaluation(truth, found, Scores({}, {}, None, {}))
+    return scored(truth, found, scoring, detector.options.max_detections)
+
+
+def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:
+    return Evaluation(truth, predictions, score(truth, predictions, options.metric, limit, options.scorer))

@@ -1,0 +1,158 @@
+"""Running trained detectors on images."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, overload
+
+import numpy as np
+import torch
+
+import backbones
+from detection.config import DetectorOptions
+from detection.data import match_classes
+from detection.inference.exported import require_unchanged, runner
+from detection.inference.pipeline import Member, detect
+from detection.inference.selection import Found
+from detection.inference.tiling import detect_tiled
+from detection.model import FasterRCNN
+from detection.model.files import SavedDetector, Validated
+from resight.checkpoints.weights import Source, read_models
+from resight.data.images import ImageSource, as_image
+from resight.errors import UserError
+from resight.export.onnx_files import Exported
+from resight.options import DeviceOptions
+from resight.runtime.devices import Runtime, explaining_out_of_memory
+
+GPU_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Detections:
+    """What was found in one image, best first."""
+
+    boxes: np.ndarray
+    """[n, 4] float32 xyxy, in the image's pixels."""
+    scores: np.ndarray
+    """[n]"""
+    labels: list[str]
+    """Class names."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+
+@dataclass(frozen=True)
+class Detector:
+    """One model or an ensemble, with its test-time options. Call it on a path, an RGB array, or a list of them."""
+
+    classes: tuple[str, ...]
+    options: DetectorOptions
+    run: Callable[[list[np.ndarray], dict[str, Any]], list[Found]]
+    """(images of one shape, the options that were given) -> their detections, whatever runs the networks."""
+    batch_size: int = 1
+    given: tuple[str, ...] = ()
+    """The options that override what each model file says."""
+    validated: Sequence[Validated | None] = ()
+    """What each member was validated on."""
+    exported: str | None = None
+    """The ONNX file that runs, if one does. Most options are fixed in it."""
+
+    @classmethod
+    def load(cls, source: Source | Sequence[Source], **options: Any) -> Self:
+        """From a model file, a run folder or torchvision's detector weights, or a list of them for an ensemble.
+
+        See `DetectorOptions`. Those left out are as the model file says.
+        """
+        files = read_models(source)
+        if exported := [weights for weights in files if isinstance(weights, Exported)]:
+            if len(files) > 1:
+                raise UserError(f"{exported[0].source}: an exported detector cannot join an ensemble. Give it alone.")
+            return cls._of_exported(exported[0]).with_options(**options)
+        hardware = DetectorOptions(**options).only(DeviceOptions)
+        runtime = Runtime.choose(hardware)
+        models = [SavedDetector.of(weights) for weights in files]
+        members = []
+        for model in models:
+            first, classes = models[0], model.architecture.classes
+            columns = [column for column in match_classes(first.architecture.classes, classes) if column is not None]
+            if not len(columns) == len(classes) == len(first.architecture.classes):
+                raise UserError(f"{model.source}: has other classes than {first.source}. An ensemble needs the same.")
+            if model.output.tile != first.output.tile and "tile" not in options:
+                raise UserError(f"{model.source}: was trained on other tiles than {first.source}. Give --tile.")
+            saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
+            members.append(Member(runtime.place(model.build()), saved, columns))
+        validated = [model.validated for model in models]
+        return replace(cls.of(members, runtime), validated=validated).with_options(**options)
+
+    @classmethod
+    def of(cls, members: Sequence[Member], runtime: Runtime) -> Self:
+        """Of networks that are on the runtime's device, and whose weights won't change while it is in use."""
+        for member in members:
+            backbones.fix_weights(member.network)
+
+        def run(images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+            chosen = [member._replace(options=member.options.model_copy(update=given)) for member in members]
+            with runtime.autocast():
+                found = detect(chosen, [torch.from_numpy(image).to(runtime.device) for image in images])
+            return [Found(*(column.cpu() for column in detections)) for detections in found]
+
+        return cls(members[0].network.architecture.classes, members[0].options, run, 1 if runtime.on_cpu else GPU_BATCH)
+
+    @classmethod
+    def _of_exported(cls, file: Exported) -> Self:
+        model = SavedDetector.of(file)
+        refine = file.description.get("refine", False)
+        options = DetectorOptions(**model.output.model_dump(), threshold=model.threshold, refine=refine)
+        fixed = ("max_detections",)  # as if given, so that nothing adapts it
+        return cls(model.architecture.classes, options, runner(file), 1, fixed, [model.validated], file.source)
+
+    def with_options(self, **options: Any) -> Self:
+        """The same networks, tested another way."""
+        chosen = DetectorOptions(**(self.options.model_dump() | options))
+        if self.exported:
+            require_unchanged(self.options, chosen, self.exported)
+        elif chosen.only(DeviceOptions) != self.options.only(DeviceOptions):
+            raise UserError("Give the device and the precision to Detector.load: this detector is already loaded.")
+        return replace(self, options=chosen, given=(*self.given, *options))
+
+    @overload
+    def __call__(self, images: ImageSource) -> Detections: ...
+    @overload
+    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Detections]: ...
+    def __call__(self, images: ImageSource | list[Any] | tuple[Any, ...]) -> Detections | list[Detections]:
+        """The detections that reach the threshold."""
+        if not isinstance(images, list | tuple):
+            return self([images])[0]
+        threshold, results = self.options.threshold or 0.0, []
+        lowers_floor = self.options.threshold is not None and threshold < self.options.min_score
+        detector = self.with_options(min_score=threshold) if lowers_floor else self
+        for first in range(0, len(images), 4 * self.batch_size):
+            for found in detector.find([as_image(image) for image in images[first : first + 4 * self.batch_size]]):
+                boxes, scores, labels = found.where(found.scores.double() >= threshold)
+                results.append(Detections(boxes.numpy(), scores.numpy(), [self.classes[i] for i in labels.tolist()]))
+        return results
+
+    def find(self, images: list[np.ndarray]) -> list[Found]:
+        """All detections above `min_score`, as scoring wants them."""
+        with explaining_out_of_memory("Lower --size or --proposals, or work on tiles with --tile."):
+            if self.options.tile:
+                return [detect_tiled(self._in_batches, image, self.options) for image in images]
+            return self._in_batches(images)
+
+    def _in_batches(self, images: list[np.ndarray]) -> list[Found]:
+        """Only images of one shape share a batch, because padding would change the features near an edge."""
+        by_shape = defaultdict(list)
+        for index, image in enumerate(images):
+            by_shape[image.shape].append(index)
+        given = self.options.given(*self.given) if self.given else {}
+        found: dict[int, Found] = {}
+        for indices in by_shape.values():
+            for first in range(0, len(indices), self.batch_size):
+                batch = indices[first : first + self.batch_size]
+                found.update(zip(batch, self.run([images[index] for index in batch], given), strict=True))
+        return [found[index] for index in range(len(images))]
+
+
+def detector_of(network: FasterRCNN, options: DetectorOptions, runtime: Runtime) -> Detector:
+    return Detector.of([Member(network, options, list(range(len(network.architecture.classes))))], runtime)

@@ -1,0 +1,1 @@
+"""Training a detector: its options, starting weights and batches."""

@@ -1,0 +1,97 @@
+"""Training a detector with the shared loop."""
+
+import logging
+from dataclasses import replace
+from statistics import fmean
+
+import numpy as np
+import torch
+
+import backbones
+from detection.config import AugmentationOptions, DetectorOptions, OutputOptions, SamplingOptions, TrainConfig
+from detection.data import Annotations, read_training
+from detection.data.images import check_sizes, without_copies
+from detection.evaluation.running import detect_split
+from detection.evaluation.scoring import Evaluation, scored
+from detection.inference.detector import detector_of
+from detection.model import FasterRCNN
+from detection.model.files import Validated, save_detector
+from detection.report import write_report
+from detection.training.loading import Loader, aspect_groups
+from detection.training.transfer import starting_network
+from resight.report.page import counted
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
+from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
+from resight.training.batches import moved
+
+log = logging.getLogger("resight")
+
+IMAGES_FOR_VALIDATION_LOSS = 24
+BACKBONE = "backbone.stem", "backbone.stages", "roi_heads.stage"
+
+
+def train(config: TrainConfig) -> Trained[Evaluation]:
+    """Train a detector into the run folder `config.out`, and score its final weights."""
+    given, runtime = start(config)
+    training, validation = read_training(given.data, given.train_split, given.val_split)
+    training = without_copies(training, validation)
+    ignored = int(training.ignored.sum())
+    log.info(
+        "Training on %s with %s of %s and validating on %d, on %s.",
+        counted(len(training), "image"),
+        counted(len(training.boxes) - ignored, "object") + (f" (and {ignored} crowd or difficult)" if ignored else ""),
+        *(counted(len(training.classes), "class", "classes"), len(validation), runtime),
+    )
+    check_sizes(training)
+    check_sizes(validation)
+    config, network = starting_network(given, training, validation, runtime.on_cpu)
+    log_choices(given, config)
+    network.sampling = config.only(SamplingOptions)
+    network.backbone.freeze(config.frozen_stages)
+    validated = Validated(validation.name, validation.digest)
+    task: Task[FasterRCNN, Evaluation] = Task(
+        model=network,
+        files=training.files,
+        load=Loader(training, config),
+        groups=None if config.tile else aspect_groups(training),
+        validate=lambda model: _validate(model, validation, config, runtime),
+        val_size=len(validation),
+        save=lambda model, path, scores: save_detector(
+            path, model, config, scores.threshold if scores else None, validated
+        ),
+        metric="AP" if config.metric == "coco" else "mAP",
+        # Orthogonal updates cost too much for a whole backbone, and don't suit an output layer.
+        lr_scales=dict.fromkeys(BACKBONE, config.backbone_lr) | {"rpn.outputs": 1},
+    )
+    if network.architecture.frozen_bn:
+        recompute_bn(network, task, config, runtime)
+        backbones.freeze_bn(network)
+    trained = fit(task, config, runtime)
+    for problem in trained.evaluation.problems:
+        log.warning("The objects of a validation image count as missed. %s", problem.message)
+    if distributed.rank() == 0:
+        problems = [*trained.problems, *training.problems]
+        write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
+        log.info("Wrote %s and report.html beside it.", config.out / "model.safetensors")
+    return trained
+
+
+def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> Evaluation:
+    detector = detector_of(network, DetectorOptions(**config.only(OutputOptions).model_dump()), runtime)
+    predictions, problems, _ = detect_split(detector, split, tolerant=True)
+    evaluation = scored(split, predictions, config, config.max_detections)
+    return replace(evaluation, problems=problems, losses={"loss": _loss(network, split, config, runtime)})
+
+
+@torch.no_grad()
+def _loss(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> float:
+    """On an even sample of the images, with the same crops and random choices every time."""
+    load = Loader(split, config.model_copy(update=AugmentationOptions(mirror=False).model_dump()))
+    indices = np.unique(np.linspace(0, len(split) - 1, IMAGES_FOR_VALIDATION_LOSS).astype(int))
+    losses = []
+    for index in indices[distributed.my_share(len(indices))]:
+        torch.manual_seed(index)
+        with runtime.autocast():
+            losses.append(float(sum(network(*moved(load(0, np.array([index])), runtime.device).inputs).values())))
+    return fmean(loss for share in distributed.gather(losses) for loss in share)

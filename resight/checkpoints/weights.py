@@ -1,0 +1,126 @@
+"""Reading whatever `--weights` or `--model` names. Nothing read here can run code."""
+
+import json
+import os
+import pickle
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from resight.checkpoints.model_files import Weights, read_model, require_finite
+from resight.errors import UserError
+from resight.export.onnx_files import is_onnx, read_exported
+from resight.files import read_text
+from resight.options import model_path
+
+Source = str | os.PathLike[str] | Weights
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+_PUBLISHED = "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d wide_resnet50_2 inception_v3"
+IMAGENET_WEIGHTS = {name: f"timm/{name}.tv_in1k" for name in _PUBLISHED.split()}
+IMAGENET_WEIGHTS |= {"resnext50": "timm/resnext50_32x4d.tv_in1k", "wide_resnet50": "timm/wide_resnet50_2.tv_in1k"}
+RETRAINED_WEIGHTS = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resnet34", "resnet50")}
+"""The same nets after the longer ImageNet training of "ResNet strikes back" (Wightman et al. 2021)."""
+
+
+def starting_weights(source: str, backbone: str | None) -> Weights | None:
+    """What training starts from: None for "none", and for "auto" where the backbone has no published weights."""
+    if source == "auto":
+        source = IMAGENET_WEIGHTS.get(backbone or "", "none")
+    return None if source.lower() == "none" else read_weights(source)
+
+
+def read_models(source: Source | Sequence[Source]) -> list[Weights]:
+    """One model's weights, or those of each member of an ensemble."""
+    sources = [source] if isinstance(source, str | os.PathLike | Weights) else source
+    if not sources:
+        raise UserError("No model was given. Give a model file, a run folder or the name of published weights.")
+    return [one if isinstance(one, Weights) else _read_any(os.fspath(one)) for one in sources]
+
+
+def _read_any(source: str) -> Weights:
+    return read_exported(Path(source)) if is_onnx(source) else read_weights(source)
+
+
+def read_weights(source: str | Path) -> Weights:
+    """Read a model file, a run folder's final model, a state dict, or weights by hub or torchvision name."""
+    if is_onnx(source):
+        raise UserError(f"{source}: an exported model can only be run. Give the model file that it was made from.")
+    path = model_path(source)
+    if path.is_file():
+        weights = read_model(path) if path.suffix == ".safetensors" else _read_state_dict(path)
+    elif re.fullmatch(r"\w+_Weights\.\w+|fasterrcnn_\w+", str(source)):
+        weights = _download_from_torchvision(str(source))
+    elif _is_hub_name(str(source)):
+        weights = _download_from_hub(str(source))
+    else:
+        raise UserError(f"{path}: no such file. Give a model file, or a name such as timm/resnet50.tv_in1k.")
+    require_finite(weights.tensors, f"{source}: these weights have diverged. Use an earlier save")
+    return weights
+
+
+def _is_hub_name(source: str) -> bool:
+    # A mistyped path is not worth a request, and must not be sent anywhere.
+    looks_like_file = source.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt"))
+    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not looks_like_file and not Path(source).parent.exists()
+
+
+def _read_state_dict(path: Path) -> Weights:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+        raise UserError(
+            f"{path}: damaged, or holds more than tensors, which could run code. "
+            "Save the weights with torch.save(model.state_dict(), path)."
+        ) from None
+    if isinstance(content, dict):
+        content = content.get("model", content.get("state_dict", content))
+    if not (isinstance(content, dict) and content and all(torch.is_tensor(value) for value in content.values())):
+        raise UserError(f"{path}: not a state dict. Save the weights with torch.save(model.state_dict(), path).")
+    return Weights({str(name).removeprefix("module."): tensor for name, tensor in content.items()}, {}, str(path))
+
+
+def _download_from_torchvision(name: str) -> Weights:
+    from torchvision import models
+
+    try:
+        entry = models.get_weight(name) if "." in name else models.get_model_weights(name)["DEFAULT"]
+        return Weights(dict(entry.get_state_dict(check_hash=True, weights_only=True)), {}, name)
+    except (KeyError, ValueError):
+        raise UserError(
+            f"{name}: torchvision has no such weights. Try FasterRCNN_ResNet50_FPN_Weights.COCO_V1."
+        ) from None
+    except OSError as error:
+        raise UserError(f"{name}: cannot download {entry.url} ({error}). Fetch it and give its path.") from None
+
+
+def _download_from_hub(name: str) -> Weights:
+    config = json.loads(read_text(_hub_file(name, "config.json")))
+    if "pretrained_cfg" not in config:
+        raise UserError(f"{name}: not a timm model. Use one such as timm/resnet50.tv_in1k.")
+    preprocessing = config["pretrained_cfg"]
+    description: dict[str, Any] = {
+        "mean": preprocessing["mean"],
+        "std": preprocessing["std"],
+        "image_size": preprocessing["input_size"][-1],
+        "crop_fraction": preprocessing["crop_pct"],
+        "interpolation": preprocessing["interpolation"],
+    }
+    return Weights(read_model(_hub_file(name, "model.safetensors")).tensors, description, name)
+
+
+def _hub_file(name: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        cached = try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+    except Exception as error:  # the hub's HTTP client, and so its errors, differ from version to version
+        raise UserError(
+            f"{name}: no such file here, and no download from huggingface.co ({type(error).__name__}). "
+            "Check the name and the connection, or give a file; --weights none trains from scratch."
+        ) from None

@@ -1,0 +1,1 @@
+"""What every task's data has in common: images, splits and the checks on them."""

@@ -1,0 +1,148 @@
+"""Exported models: reading an ONNX file that Resight wrote, and running it on OpenVINO."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from importlib import import_module
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+
+from resight.checkpoints.model_files import FORMAT_VERSION, Weights
+from resight.errors import UserError
+from resight.files import read_bytes
+from resight.options import DeviceOptions
+
+Graph = Any
+"""An `onnx.ModelProto`. The package is optional, so only `extra` imports it."""
+
+
+class Exported(Weights):
+    """An exported model. Its weights are inside its graph, so it has no `tensors`."""
+
+    graph: Graph
+
+    @classmethod
+    def of(cls, graph: Graph, source: str) -> "Exported":
+        try:
+            description = json.loads({entry.key: entry.value for entry in graph.metadata_props}["resight"])
+            newer = description["format_version"] > FORMAT_VERSION
+        except (KeyError, TypeError, ValueError):
+            raise UserError(
+                f"{source}: not written by Resight, or cut short. Write it with `resight export`."
+            ) from None
+        if newer:
+            raise UserError(f"{source}: written by a newer Resight. Upgrade to open it.")
+        exported = cls({}, description, source)
+        exported.graph = graph
+        return exported
+
+
+def extra(name: str) -> Any:
+    """Import a module of the `export` extra."""
+    # OpenVINO reports each import to its makers, unless it finds that its telemetry package is missing.
+    telemetry = sys.modules.get("openvino_telemetry")
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    try:
+        return import_module(name)
+    except ImportError as error:
+        remedy = 'In Resight\'s checkout, run: pip install ".[export]"'
+        raise UserError(f"ONNX files need the export extra ({error}). {remedy}") from None
+    finally:
+        del sys.modules["openvino_telemetry"]
+        if telemetry:
+            sys.modules["openvino_telemetry"] = telemetry
+
+
+def is_onnx(source: str | Path) -> bool:
+    return Path(source).suffix.lower() == ".onnx"
+
+
+def read_exported(path: Path) -> Exported:
+    onnx = extra("onnx")
+    try:
+        graph = onnx.load_model_from_string(read_bytes(path))
+    except extra("google.protobuf.message").DecodeError:
+        raise UserError(f"{path}: not a whole ONNX file. Copy or export it again.") from None
+    if any(tensor.external_data or tensor.data_location for tensor in _tensors(graph)):
+        raise UserError(f"{path}: refers to other files, which Resight never opens. Write it with `resight export`.")
+    return Exported.of(graph, str(path))
+
+
+def describe(graph: Graph, description: Mapping[str, Any]) -> None:
+    """`description` holds JSON values, among them the "task" and the "classes"."""
+    graph.metadata_props.add(key="resight", value=json.dumps({"format_version": FORMAT_VERSION, **description}))
+
+
+def between(graph: Graph, images: str, scores: str) -> Graph:
+    """The part of a graph from one inner tensor, uint8 [B, H, W, 3], to another."""
+    onnx, part = extra("onnx"), deepcopy(graph)
+    del part.graph.input[:], part.graph.output[:], part.graph.value_info[:]
+    part.graph.input.append(onnx.helper.make_tensor_value_info(images, onnx.TensorProto.UINT8, [None, None, None, 3]))
+    part.graph.output.append(onnx.helper.make_tensor_value_info(scores, onnx.TensorProto.FLOAT, None))
+    drop_unused(part)
+    return part
+
+
+def drop_unused(graph: Graph) -> None:
+    """Drop the nodes and weights that lie on no way from the graph's inputs to its outputs."""
+    body, needed = graph.graph, {value.name for value in graph.graph.output}
+    given = {value.name for value in body.input}
+    for index in reversed(range(len(body.node))):
+        if (needed & set(body.node[index].output)) - given:
+            needed.update(body.node[index].input)
+        else:
+            del body.node[index]
+    for index in reversed(range(len(body.initializer))):
+        if body.initializer[index].name not in needed:
+            del body.initializer[index]
+
+
+def require_cpu(options: DeviceOptions, source: str) -> None:
+    if options.device not in ("auto", "cpu") or options.precision not in ("auto", "fp32"):
+        raise UserError(
+            f"{source}: runs on the CPU, in the precision it was exported in. Leave out --device and --precision."
+        )
+
+
+class Session:
+    """A graph that is ready to run, on as many threads as PyTorch uses: its one input -> its outputs."""
+
+    def __init__(self, graph: Graph, source: str) -> None:
+        self.source, self._lock = source, Lock()
+        core = extra("openvino").Core()
+        settings = {
+            "INFERENCE_PRECISION_HINT": "f32",  # left to choose, it would round box coordinates to bf16
+            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+            "ENABLE_CPU_PINNING": False,
+        }
+        try:
+            compiled = core.compile_model(core.read_model(graph.SerializeToString()), "CPU", settings)
+        except RuntimeError as error:
+            raise self._failure(error, "Export it again with this version of Resight.") from None
+        self._request = compiled.create_infer_request()
+
+    def __call__(self, values: np.ndarray) -> list[np.ndarray]:
+        try:
+            with self._lock:
+                return list(self._request.infer([np.ascontiguousarray(values)]).to_tuple())
+        except RuntimeError as error:
+            raise self._failure(error, f"Check that the model takes an input of shape {values.shape}.") from None
+
+    def _failure(self, error: RuntimeError, remedy: str) -> UserError:
+        return UserError(f"{self.source}: OpenVINO cannot run it ({str(error).strip().splitlines()[-1]}). {remedy}")
+
+
+def _tensors(message: Any) -> Iterator[Any]:
+    """Every tensor in a protobuf message, wherever it is nested."""
+    if message.DESCRIPTOR.name == "TensorProto":
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _tensors(part)

@@ -1,0 +1,93 @@
+"""What exporting a detector and a classifier share: tracing, and writing a file only if it passes its check."""
+
+import io
+import logging
+import os
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from resight.checkpoints.model_files import Weights
+from resight.checkpoints.weights import Source, read_models
+from resight.errors import UserError
+from resight.export.onnx_files import Exported, Graph, extra, is_onnx, read_exported
+from resight.files import replacing
+
+log = logging.getLogger("resight")
+
+OPSET = 17
+CHECKED_IMAGES = 8
+"""Of the user's, for a float file."""
+IMAGE = {"image": {0: "height", 1: "width"}}
+
+Axes = Mapping[str, Mapping[int, str]]
+"""For each tensor's name, the names of its axes that vary."""
+
+
+def source_and_target(model: Source, out: str | os.PathLike[str]) -> tuple[Weights, Path]:
+    """The model to export and the file to write, once it is clear that they can be."""
+    path = Path(out)
+    if not is_onnx(path) or path.is_dir():
+        raise UserError(f"{path}: --out must name a file that ends in .onnx.")
+    extra("onnx"), extra("openvino")
+    (weights,) = read_models(model)
+    if isinstance(weights, Exported):
+        raise UserError(f"{weights.source}: is exported already. Give the model file that it was made from.")
+    return weights, path
+
+
+def trace(module: nn.Module, example: tuple[Tensor, ...], inputs: Axes, outputs: Axes) -> Graph:
+    # The tracing exporter takes a second where torch.export takes a minute, and accepts sizes that depend on data.
+    # It warns of every Python condition. Those that matter have a traced form, which the check holds to account.
+    buffer = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        torch.onnx.export(
+            module.eval(),
+            example,
+            buffer,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=list(outputs),
+            dynamic_axes={**inputs, **outputs},
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    return extra("onnx").load_model_from_string(buffer.getvalue())
+
+
+def made_up_images(side: int) -> list[np.ndarray]:
+    """Coloured blotches, in shapes that are enlarged and reduced, upright and wide, and multiples of no stride."""
+    random = np.random.default_rng(0)
+    shapes = [(int(side * height) | 1, int(side * width) | 1) for height, width in ((0.7, 0.9), (1.6, 1.2), (0.6, 2.1))]
+    return [
+        cv2.resize(random.integers(0, 256, (11, 11, 3), np.uint8), shape[::-1], interpolation=cv2.INTER_CUBIC)
+        for shape in shapes
+    ]
+
+
+def spread(items: Sequence[Any], count: int) -> list[Any]:
+    """At most `count` of them, evenly spaced."""
+    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).astype(int).tolist()]
+
+
+def require_agreement(share: float, least: float, what: str, source: str, int8: bool) -> None:
+    if not share >= least:
+        remedy = "Export it without --int8, or give --data more like what it was trained on." if int8 else ""
+        raise UserError(
+            f"{source}: nothing was written, because the export reproduces only {share:.0%} of {what}. "
+            + (remedy or "Check the model with --precision fp32, and try another version of torch or openvino.")
+        )
+    log.info("The %s export reproduces %.1f%% of %s.", "int8" if int8 else "float32", 100 * share, what)
+
+
+def write_checked(path: Path, graph: Graph, check: Callable[[Exported], None]) -> None:
+    """`check` is given the file as it reads back. If it raises, whatever was at `path` stays."""
+    with replacing(path) as scratch:
+        scratch.write_bytes(graph.SerializeToString())
+        check(Exported.of(read_exported(scratch).graph, str(path)))
+    log.info("Wrote %s (%.1f MB).", path, path.stat().st_size / 1e6)

@@ -1,0 +1,69 @@
+"""Where a model runs, and in which precision."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from resight.errors import UserError
+from resight.options import DeviceOptions
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, options: DeviceOptions) -> "Runtime":
+        device = _choose_device(options.device)
+        return cls(device, _fastest_dtype(device) if options.precision == "auto" else DTYPES[options.precision])
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device.type == "cpu"
+
+    def place[Module: nn.Module](self, module: Module) -> Module:
+        """Move a module here, channels-last. Its weights stay float32."""
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def autocast(self) -> torch.autocast:
+        reduced = self.dtype != torch.float32
+        return torch.autocast(self.device.type, self.dtype if reduced else None, enabled=reduced)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {next(name for name, dtype in DTYPES.items() if dtype == self.dtype)}"
+
+
+@contextmanager
+def explaining_out_of_memory(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # The CPU allocator raises a plain RuntimeError.
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "allocate memory" in str(error):
+            raise UserError(f"Out of memory. {remedy}") from None
+        raise
+
+
+def _choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda":
+        name = f"cuda:{os.environ.get('LOCAL_RANK', 0)}"
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise UserError(f"--device {name}: {str(error).splitlines()[0].rstrip('.')}. Try --device cpu.") from None
+
+
+def _fastest_dtype(device: torch.device) -> torch.dtype:
+    # Emulated bf16 is several times slower than float32, so ask for the instructions themselves.
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32

@@ -1,0 +1,55 @@
+"""Working with the other processes of a `torchrun` job. Each function also works in a lone process."""
+
+import atexit
+import os
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import distributed as dist
+from torch import nn
+
+
+def join(device: torch.device) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=1))
+        atexit.register(dist.destroy_process_group)
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def world_size() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def my_share(count: int) -> range:
+    """This process's part of `range(count)`. Nothing is repeated to even the parts out."""
+    return range(rank(), count, world_size())
+
+
+def gather[T](value: T) -> list[T]:
+    """Every process's value, in rank order. No process returns before all have arrived."""
+    values: list[Any] = [value] * world_size()
+    if dist.is_initialized():
+        dist.all_gather_object(values, value)
+    return values
+
+
+def maximum(values: list[float]) -> list[float]:
+    """The element-wise maximum over all processes."""
+    if not dist.is_initialized():
+        return values
+    shared = torch.tensor(values, dtype=torch.float64)
+    dist.all_reduce(shared, dist.ReduceOp.MAX)
+    return shared.tolist()
+
+
+def share_buffers(module: nn.Module) -> None:
+    """Give every process the first one's BN statistics."""
+    if dist.is_initialized():
+        for buffer in module.buffers():
+            dist.broadcast(buffer, 0)
