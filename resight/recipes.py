@@ -4,6 +4,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from resight.checkpoints.migrations import migrated_run
 from resight.errors import UserError
 from resight.files import read_yaml
 from resight.options import BUDGETS, LoopOptions, flag
@@ -23,8 +24,8 @@ def from_recipe[Config: LoopOptions](config_type: type[Config], recipe: str | Pa
     if path is None:
         raise UserError(f"{recipe}: no such file or recipe. The recipes are: {', '.join(shipped)}.")
     values = _read_options(path)
-    if values.keys() >= set(FREE_ON_RESUME) - {"resume"}:  # a run wrote it
-        values = _with_newer_options(config_type, values)
+    if stored := migrated_run(values, str(path)):
+        values = _of_task(config_type, stored, path)
     if any(name in overrides for name in BUDGETS):
         values = {name: value for name, value in values.items() if name not in BUDGETS}
     if "lr" in overrides:
@@ -38,18 +39,19 @@ def from_recipe[Config: LoopOptions](config_type: type[Config], recipe: str | Pa
 
 
 def saved_options(run: Path) -> dict[str, Any]:
-    """The options that the run in this folder was started with; none if there is no run."""
-    return _read_options(run / CONFIG_FILE) if (run / CONFIG_FILE).is_file() else {}
+    """The options that the run in this folder was started with, and its "task"; none if there is no run."""
+    path = run / CONFIG_FILE
+    return (path.is_file() and migrated_run(_read_options(path), str(path))) or {}
 
 
 def new_or_resumed[Config: LoopOptions](config: Config) -> Config:
     """Check that the run folder is free or, when resuming, return the options that its run was started with."""
     saved = saved_options(config.out)
     if not (config.resume and saved):
-        if saved or any((config.out / name).exists() for name in ("model.safetensors", "best.safetensors")):
+        if any((config.out / name).exists() for name in (CONFIG_FILE, "model.safetensors", "best.safetensors")):
             raise UserError(f"{config.out}: already holds a run. Continue it with --resume, or choose another --out.")
         return config
-    resumed = type(config)(**(_with_newer_options(type(config), saved) | config.given(*FREE_ON_RESUME)))
+    resumed = type(config)(**(_of_task(type(config), saved, config.out) | config.given(*FREE_ON_RESUME)))
     now, before = config.portable(), resumed.portable()
     for name, value in config.given().items():
         if now[name] != before[name] and value not in (None, "auto"):
@@ -60,12 +62,10 @@ def new_or_resumed[Config: LoopOptions](config: Config) -> Config:
     return resumed
 
 
-def _with_newer_options(config_type: type[LoopOptions], saved: dict[str, Any]) -> dict[str, Any]:
-    """An option that is newer than a run takes its field's default, which is how the run began. None is left to fit."""
-    fields = config_type.model_fields.items()
-    return {
-        name: field.get_default(call_default_factory=True) for name, field in fields if not field.is_required()
-    } | saved
+def _of_task(config_type: type[LoopOptions], stored: dict[str, Any], source: Path) -> dict[str, Any]:
+    if (task := stored.pop("task", config_type.task)) != config_type.task:
+        raise UserError(f"{source}: is of a {task} run, not of {config_type.task}. Use that task's command.")
+    return stored
 
 
 def _read_options(path: Path) -> dict[str, Any]:

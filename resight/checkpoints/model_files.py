@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import safetensors.torch
 from torch import Tensor
 
+from resight.checkpoints.migrations import migrated_model, stamped
 from resight.errors import UserError
 from resight.files import write_bytes
-
-FORMAT_VERSION = 2
-"""Options that an earlier version lacks take their fields' defaults, which must describe that version's networks."""
 
 
 class Weights(NamedTuple):
@@ -25,7 +23,7 @@ class Weights(NamedTuple):
 def write_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
     """`description` holds JSON values, among them the "task"."""
     require_finite(tensors, f"{path} was not written: training has diverged. Lower --lr")
-    metadata = {"resight": json.dumps({"format_version": FORMAT_VERSION, **description})}
+    metadata = {"resight": json.dumps(stamped(description))}
     stored = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     write_bytes(path, safetensors.torch.save(stored, metadata))
 
@@ -38,8 +36,8 @@ def read_model(path: Path) -> Weights:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (safetensors.SafetensorError, OSError, ValueError) as error:
         raise UserError(f"{path}: not a whole safetensors file ({error}). Copy or download it again.") from None
-    if description.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise UserError(f"{path}: written by a newer Resight. Upgrade to open it.")
+    if "format_version" in description:
+        description, tensors = migrated_model(description, tensors, str(path))
     return Weights(tensors, description, str(path))
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from resight.checkpoints.model_files import FORMAT_VERSION, Weights
+from resight.checkpoints.migrations import migrated_model, stamped
+from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
 from resight.files import read_bytes
 from resight.options import DeviceOptions
@@ -30,13 +31,11 @@ class Exported(Weights):
     def of(cls, graph: Graph, source: str) -> "Exported":
         try:
             description = json.loads({entry.key: entry.value for entry in graph.metadata_props}["resight"])
-            newer = description["format_version"] > FORMAT_VERSION
-        except (KeyError, TypeError, ValueError):
+            description, _ = migrated_model(description, {}, source)
+        except (KeyError, TypeError, json.JSONDecodeError):
             raise UserError(
                 f"{source}: not written by Resight, or cut short. Write it with `resight export`."
             ) from None
-        if newer:
-            raise UserError(f"{source}: written by a newer Resight. Upgrade to open it.")
         exported = cls({}, description, source)
         exported.graph = graph
         return exported
@@ -75,7 +74,7 @@ def read_exported(path: Path) -> Exported:
 
 def describe(graph: Graph, description: Mapping[str, Any]) -> None:
     """`description` holds JSON values, among them the "task" and the "classes"."""
-    graph.metadata_props.add(key="resight", value=json.dumps({"format_version": FORMAT_VERSION, **description}))
+    graph.metadata_props.add(key="resight", value=json.dumps(stamped(description)))
 
 
 def between(graph: Graph, images: str, scores: str) -> Graph:

@@ -136,8 +136,8 @@ class RunOptions(Options):
 class LoopOptions(DeviceOptions, OptimizerOptions, RunOptions):
     """All that the training loop reads."""
 
-    task: ClassVar[str]
-    """The folder of this task's shipped recipes."""
+    task: ClassVar[str] = ""
+    """Its name in stored files, and the folder of its shipped recipes."""
 
     def portable(self) -> dict[str, Any]:
         """Plain values with absolute paths, which mean the same from any working directory."""

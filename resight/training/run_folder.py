@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import yaml
 
+from resight.checkpoints.migrations import migrated_state, stamped
 from resight.checkpoints.model_files import require_finite
 from resight.errors import UserError
 from resight.files import write_bytes, write_text
@@ -20,18 +21,18 @@ from resight.training.schedules import RunState
 from resight.training.updates import Updater
 
 STATE_FILE, METRICS_FILE = "resume.pt", "metrics.jsonl"
-STATE_VERSION = 1
 
 
 class RunFolder:
     def __init__(self, config: LoopOptions) -> None:
-        self.path = config.out
+        self.path, self.task = config.out, config.task
         self.writes = distributed.rank() == 0
         self._events = _tensorboard_writer(config) if config.tensorboard and self.writes else None
         distributed.gather(None)  # all processes have found the folder free before one writes to it
         if self.writes:
             options = {name: value for name, value in config.portable().items() if name != "resume"}
-            write_text(self.path / CONFIG_FILE, yaml.safe_dump(options, allow_unicode=True, sort_keys=False))
+            stored = stamped({"task": config.task} | options)
+            write_text(self.path / CONFIG_FILE, yaml.safe_dump(stored, allow_unicode=True, sort_keys=False))
 
     def record(self, state: RunState, values: dict[str, float | None]) -> None:
         state.history.append(values)
@@ -51,7 +52,7 @@ class RunFolder:
             # Through memory, because torch.save reports a full disk as an internal error.
             content = io.BytesIO()
             saved = {"run": dataclasses.asdict(state), "updater": updater.state_dict(), "plan": _described(plan)}
-            torch.save(saved | {"format_version": STATE_VERSION}, content)
+            torch.save(stamped(saved), content)
             write_bytes(path, content.getbuffer())
 
     def release_if_unsaved(self) -> None:
@@ -70,8 +71,11 @@ class RunFolder:
             return RunState()
         try:
             saved = torch.load(path, map_location="cpu", weights_only=True)
+            saved = migrated_state(saved, self.task, updater.parameter_names, str(path))
             updater.load_state_dict(saved["updater"])
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, ValueError):
+        except UserError:
+            raise
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
             raise UserError(f"{path}: damaged, or saved for other classes. {remedy}") from None
         if saved["plan"] != _described(plan):
             raise UserError(

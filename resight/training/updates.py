@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
+from itertools import chain
 from typing import Any
 
 import torch
@@ -64,17 +65,30 @@ class Updater[Model: nn.Module]:
         self.optimizer.zero_grad()
         return None if failed else dict(zip(scalars, values, strict=True))
 
+    @property
+    def parameter_names(self) -> list[list[str]]:
+        """Of each of the optimiser's groups."""
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        return [[names[weight] for weight in group["params"]] for group in self.optimizer.param_groups]
+
     def state_dict(self) -> dict[str, Any]:
-        return {name: part.state_dict() for name, part in self._parts().items()} | {"updates": self.updates}
+        """The optimiser's state is kept by name, so that it outlasts a change in the order of layers or groups."""
+        names = list(chain(*self.parameter_names))
+        optimizer = {names[number]: state for number, state in self.optimizer.state_dict()["state"].items()}
+        parts = {name: part.state_dict() for name, part in self._parts().items()}
+        return parts | {"optimizer": optimizer, "updates": self.updates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, part in self._parts().items():
             if state[name]:  # a run that was not scaling its loss saved no scaler
                 part.load_state_dict(state[name])
+        numbers = {name: number for number, name in enumerate(chain(*self.parameter_names))}
+        by_number = {numbers[name]: value for name, value in state["optimizer"].items()}
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_number})
         self.updates = state["updates"]
 
     def _parts(self) -> dict[str, Any]:
-        return {"model": self.model, "evaluated": self.evaluated, "optimizer": self.optimizer, "scaler": self.scaler}
+        return {"model": self.model, "evaluated": self.evaluated, "scaler": self.scaler}
 
     def _accumulate_gradients(self, passes: Passes) -> Mapping[str, Tensor]:
         means: dict[str, Any] = {}

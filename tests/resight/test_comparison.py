@@ -10,7 +10,9 @@ from resight.report.comparison import compare
 def write_run(folder, scores, key="val_top1", **options):
     """A run of two epochs, with a validation score for each that it got through."""
     folder.mkdir()
-    (folder / "config.yaml").write_text(yaml.safe_dump({"out": str(folder), "backbone": "a", "epochs": 2} | options))
+    (folder / "config.yaml").write_text(
+        yaml.safe_dump({"format_version": 3, "out": str(folder), "backbone": "a", "epochs": 2} | options)
+    )
     lines = [
         {"step": epoch, "epoch": epoch, "seconds": epoch} | values
         for epoch, score in enumerate(scores, 1)
