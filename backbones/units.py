@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import FrozenBatchNorm2d
 
-from backbones.fused import can_fuse, fused_conv, packed
+from backbones.fused import can_fuse, fused_conv
+from resight.runtime.private import packed
 
 Pair = int | tuple[int, int]
 

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models.detection._utils import BoxCoder
 
 from backbones import Backbone, ConvUnit
 from detection.config import SamplingOptions
@@ -16,6 +15,7 @@ from detection.model.network import FOREGROUND_IOU
 from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
+from resight.runtime.private import BoxCoder
 
 
 class PerClass(nn.Module):

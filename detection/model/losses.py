@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torchvision.models.detection._utils import BoxCoder
+
+from resight.runtime.private import BoxCoder
 
 
 def box_loss(coder: BoxCoder, deltas: Tensor, boxes: Tensor, objects: Tensor, positive: Tensor) -> Tensor:

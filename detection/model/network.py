@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.models.detection.generalized_rcnn import GeneralizedRCNN
 
@@ -18,6 +17,7 @@ from detection.model.proposals import ProposalNetwork
 from detection.model.structures import PADDING, Features, Regions, Scored, Table, Targets, clipped, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
+from resight.runtime.private import BoxCoder
 
 FOREGROUND_IOU = 0.5
 SLACK = 7e-4

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torchvision.models.detection._utils import BoxCoder
 
 from backbones import ConvUnit, Stage
 from detection.config import Architecture, SamplingOptions
@@ -14,6 +13,7 @@ from detection.model.matching import match, sample
 from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
 from detection.model.suppression import NMS_IOU, survivors
+from resight.runtime.private import BoxCoder
 
 MIN_SIDE = 1e-3
 

@@ -10,6 +10,7 @@ from torch import nn
 
 from resight.errors import UserError
 from resight.options import DeviceOptions
+from resight.runtime.private import cpu_has_bf16
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -66,4 +67,4 @@ def _fastest_dtype(device: torch.device) -> torch.dtype:
     # Emulated bf16 is several times slower than float32, so ask for the instructions themselves.
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and cpu_has_bf16() else torch.float32

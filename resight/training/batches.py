@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 from torch.utils.data import DataLoader, Dataset
 
 from resight.errors import UserError
 from resight.options import LoopOptions
 from resight.runtime import distributed
+from resight.runtime.nested import map_tensors
 from resight.training.task import Batch, Task
 
 MAX_DEFAULT_WORKERS = 12
@@ -88,7 +88,7 @@ def load_batches(
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
-    inputs = tree_map_only(torch.Tensor, lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
+    inputs = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
     return Batch(inputs, batch.problems)
 
 

@@ -26,9 +26,9 @@ class Muon(AdamW):
     """
 
     def __init__(self, groups: list[dict[str, Any]], lr: float, momentum: float, dtype: torch.dtype) -> None:
-        super().__init__(groups, lr, (momentum, 0.999), fused=True)
+        # Fused group by group: told so as a whole, the loss scaler would leave it to us to skip a step that overflowed.
+        super().__init__([group | {"fused": True} for group in groups], lr, (momentum, 0.999))
         self.dtype = dtype
-        self._step_supports_amp_scaling = False  # so the loss scaler itself skips a step that overflowed
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map_only
+
+from resight.runtime.nested import map_tensors, tensors_in
 
 Passes = Sequence[tuple[Any, ...]]
 
@@ -28,16 +29,15 @@ class Replayed:
         self.calls += 1
         if self.graph is None:
             return self.learn(passes)
-        for recorded, new in zip(tree_leaves(self.inputs), tree_leaves(passes), strict=True):
-            if isinstance(recorded, Tensor):
-                recorded.copy_(new)
+        for recorded, new in zip(tensors_in(self.inputs), tensors_in(passes), strict=True):
+            recorded.copy_(new)
         self.graph.replay()
         for weight, gradient in zip(self.weights, self.gradients, strict=True):
             weight.grad = gradient
         return self.scalars
 
     def _record(self, passes: Passes) -> None:
-        self.inputs, self.graph = tree_map_only(Tensor, torch.clone, passes), torch.cuda.CUDAGraph()
+        self.inputs, self.graph = map_tensors(torch.clone, passes), torch.cuda.CUDAGraph()
         stream = torch.cuda.Stream(self.weights[0].device)
         # The loader's thread goes on pinning memory meanwhile.
         with torch.cuda.graph(self.graph, stream=stream, capture_error_mode="thread_local"):

@@ -50,7 +50,7 @@ def test_a_bad_recipe_names_the_file_and_cause(tmp_path, text, complaint):
 
 @pytest.mark.parametrize("native, expected", [(True, torch.bfloat16), (False, torch.float32)])
 def test_auto_precision_needs_native_bf16(monkeypatch, native, expected):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: native)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
     assert Runtime.choose(DeviceOptions(device="cpu")).dtype == expected
 
 
