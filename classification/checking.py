@@ -8,12 +8,12 @@ import torch
 
 from classification.config import TrainConfig
 from classification.data import DataSet, Split
-from classification.data.folders import role
 from classification.model import framing_of
 from classification.training import augmentation
 from classification.training.defaults import resolve
 from classification.training.loading import Loader
 from resight.data.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
+from resight.data.splits import role_of
 from resight.errors import Problem, UserError
 from resight.report.page import Section
 from resight.report.pictures import Gallery, Picture, thumbnail
@@ -27,7 +27,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
     dataset = DataSet(data)
     splits, problems = ([dataset.for_scoring(split)], []) if split else _readable_splits(dataset)
     classes = list(dict.fromkeys(name for part in splits for name in part.classes))
-    training = next((part for part in splits if role(part.name) == "train"), splits[0])
+    training = next((part for part in splits if role_of(part.name) in ("train", "trainval")), splits[0])
     files = {part.name: [f"{part.root}/{file}" for file in part.files.tolist()] for part in splits}
     decoded: dict[str, Decoded] = {}
     for part in splits:
@@ -37,7 +37,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
         if unseen := sorted(set(part.classes) - set(training.classes)):
             message = f"classes of '{part.name}' that '{training.name}' lacks: {', '.join(unseen)}. Rename or add them."
             problems.append(Problem(str(data), message))
-    problems += copies_across_splits(files, decoded, lambda name: "trainval" if "trainval" in name else role(name))
+    problems += copies_across_splits(files, decoded)
     counts = {
         part.name: np.bincount(part.numbered_as(classes, "the data set").labels, minlength=len(classes)).tolist()
         for part in splits

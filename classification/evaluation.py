@@ -2,15 +2,13 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from classification.data import DataSet, Split
-from classification.data.dataset import HELD_OUT
-from classification.data.folders import UNSPLIT, role
 from classification.inference.classifier import Classifier, Source
 from resight.console import percent, print_table, progress
 from resight.errors import Problem, UserError
@@ -96,32 +94,9 @@ def evaluate(
     distributed.join(Runtime.choose(DeviceOptions(device=options.get("device", "auto"))).device)
     classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)
     trained = [member.description for member in classifier.members]
-    images = dataset.for_scoring(split, trained[0].get("train_split")) if split else _default_split(dataset, trained)
+    images = dataset.for_scoring(split, trained[0].get("train_split")) if split else dataset.unseen(trained)
     log_left_out(images)
     return score(classifier, images.numbered_as(classifier.classes, "the model"))
-
-
-def _default_split(dataset: DataSet, trained: list[Mapping[str, Any]]) -> Split:
-    """The split that validated the models or, in other data, the one that they are least likely to have seen."""
-    validated, seen = ([description.get(key) for description in trained] for key in ("val_split", "train_split"))
-    name = str(validated[0] if validated[0] in dataset.names else dataset.validation_name(seen[0]))
-    if name != HELD_OUT:
-        if any(name in (split or "") for split in seen[1:]):  # val is also a part of trainval
-            raise UserError(f"{dataset.root}: one of the models was trained on '{name}'. Name a --split to score.")
-        return dataset.read(name)
-    if HELD_OUT in validated:
-        held, whole = dataset.for_scoring(HELD_OUT, seen[0]), f"--split {'|'.join(dataset.names)}"
-        # A fifth of other files is another fifth, and may have been trained on.
-        if {description.get("val_digest") for description in trained} - {held.digest, None}:
-            raise UserError(
-                f"{dataset.root}: not the images from which training held a fifth out, so any of them may have been "
-                f"trained on. If all are new to the model, give {whole}."
-            )
-        log.info("Scoring the fifth that training held out. For every image, give %s.", whole)
-        return held
-    if dataset.names == [UNSPLIT] and role(dataset.root.resolve().name) != "train":
-        return dataset.read(UNSPLIT)
-    raise UserError(f"{dataset.root}: has only training images. To score them, give --split {'|'.join(dataset.names)}.")
 
 
 def log_left_out(split: Split) -> None:

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from classification.data import DataSet, Split
-from classification.data.dataset import HELD_OUT
 from classification.inference.classifier import Classifier
 from classification.inference.views import MAX_ASPECT, Framing
 from classification.model import Model
 from resight.checkpoints.weights import Source
+from resight.data.splits import HELD_OUT
 from resight.errors import UserError
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra

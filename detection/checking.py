@@ -9,11 +9,12 @@ from detection.config import TrainConfig
 from detection.data import Annotations, read_split
 from detection.data.annotations import concatenate
 from detection.data.images import read_annotated
-from detection.data.layout import UNLISTED, role_of
+from detection.data.layout import UNLISTED
 from detection.data.tolerant import read_despite_faults
 from detection.training.augmentation import Augmenter
 from detection.training.presets import default_backbone, object_shapes, object_sides, resolve
 from resight.data.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
+from resight.data.splits import role_of
 from resight.drawing import colour_of
 from resight.errors import Problem, UserError
 from resight.options import DeviceOptions
@@ -38,7 +39,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
     whole = concatenate(splits)
     decoded, faults = decode_all(whole.files.tolist(), lambda index: read_annotated(whole, index))
     listed = {part.name: part.files.tolist() for part in splits if not part.name.endswith(UNLISTED)}
-    problems += faults + copies_across_splits(listed, decoded, role_of)
+    problems += faults + copies_across_splits(listed, decoded)
 
     def boxes_by_class(part: Annotations) -> list[int]:
         return np.bincount(part.with_classes(whole.classes).labels, minlength=len(whole.classes)).tolist()

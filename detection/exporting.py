@@ -14,7 +14,6 @@ from torchvision.ops import box_iou
 
 from detection.config import DetectorOptions, ExportOptions, OutputOptions
 from detection.data import read_training, split_names
-from detection.data.sources import HOLDOUT
 from detection.inference.detector import Detector
 from detection.inference.pipeline import Member, detect
 from detection.inference.selection import Found
@@ -25,6 +24,7 @@ from detection.model.network import SLACK
 from detection.model.transform import PAD_TO
 from resight.checkpoints.weights import Source
 from resight.data.images import read_image
+from resight.data.splits import HOLDOUT
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
 from resight.export.quantisation import quantise

@@ -1,19 +1,20 @@
 """Recognising a data set's layout, and choosing the splits to train on and to score."""
 
-import hashlib
+import logging
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from classification.data.cifar import cifar
-from classification.data.folders import UNSPLIT, class_folders, kaggle_imagenet, role, tiny_imagenet
+from classification.data.folders import class_folders, kaggle_imagenet, tiny_imagenet
 from classification.data.split import Split
+from resight.data.holdout import by_name
+from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
 from resight.errors import UserError
 
-HELD_OUT = "held-out"
-HELD_OUT_SHARE = 0.2
+log = logging.getLogger("resight")
 
 
 class DataSet:
@@ -52,15 +53,34 @@ class DataSet:
         name = name or self.validation_name(trained_on)
         return _hold_out(self.read(trained_on or self._training_name()))[1] if name == HELD_OUT else self.read(name)
 
+    def unseen(self, models: Sequence[Mapping[str, Any]]) -> Split:
+        """The split that validated the models so described or, in other data, one that they have not seen."""
+        validated, seen = ([model.get(key) for model in models] for key in ("val_split", "train_split"))
+        name = str(validated[0] if validated[0] in self.names else self.validation_name(seen[0]))
+        if name != HELD_OUT:
+            if any(name in (split or "") for split in seen[1:]):  # val is also a part of trainval
+                raise UserError(f"{self.root}: one of the models was trained on '{name}'. Name a --split to score.")
+            return self.read(name)
+        if HELD_OUT in validated:
+            held, digests = self.for_scoring(HELD_OUT, seen[0]), [model.get("val_digest") for model in models]
+            log.info("Scoring the part that training held out. For every image, give --split %s.", "|".join(self.names))
+            members = [Validated(HELD_OUT, digest) for digest in digests if digest]
+            return choose_unseen(
+                self.root, members, lambda it: held if it.digest == held.digest else None, lambda: held
+            )
+        if self.names == [WHOLE] and role_of(self.root.resolve().name) not in ("train", "trainval"):
+            return self.read(WHOLE)
+        raise UserError(f"{self.root}: has only training images. To score them, give --split {'|'.join(self.names)}.")
+
     def _training_name(self) -> str:
-        if names := [name for name in self.names if name == UNSPLIT or role(name) == "train"]:
+        if names := [name for name in self.names if name == WHOLE or role_of(name) in ("train", "trainval")]:
             return min(names, key=len)
         raise UserError(f"{self.root}: has no training split. Give --train-split one of: {', '.join(self.names)}.")
 
     def validation_name(self, train: str | None) -> str:
         """The split that validates a training on `train`, unless another is named."""
-        roles = ("test",) if train and "trainval" in train.lower() else ("val", "test")
-        return next((name for key in roles for name in self.names if role(name) == key and name != train), HELD_OUT)
+        roles = ("test",) if train and role_of(train) == "trainval" else ("val", "test")
+        return next((name for key in roles for name in self.names if role_of(name) == key and name != train), HELD_OUT)
 
 
 def read_splits(root: str | os.PathLike[str]) -> dict[str, Split]:
@@ -72,12 +92,7 @@ def read_splits(root: str | os.PathLike[str]) -> dict[str, Split]:
 
 
 def _hold_out(split: Split) -> tuple[Split, Split]:
-    """Set a share of each class aside, by a hash of the file names: the same on any machine and for any seed."""
-    hashes = np.array([hashlib.sha1(os.fsencode(file.rpartition("/")[2])).digest() for file in split.files.tolist()])
-    order = np.lexsort((hashes, split.labels))
-    held = np.zeros(len(split), bool)
-    for members in np.split(order, np.flatnonzero(np.diff(split.labels[order])) + 1):
-        held[members[: max(round(HELD_OUT_SHARE * len(members)), int(len(members) > 1))]] = True
+    held = by_name(split.files.tolist(), split.labels)
     if not held.any():
         raise UserError(f"{split.root}: no class has a second image to validate on. Add more images.")
     return split.select(~held), replace(split.select(held), name=HELD_OUT, problems=())

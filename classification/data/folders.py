@@ -1,7 +1,6 @@
 """Layouts with one file to an image: class folders, ImageNet as Kaggle has it, and Tiny ImageNet."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,28 +10,21 @@ import numpy as np
 from classification.classes import class_name
 from classification.data.split import Split
 from resight.data.images import is_hidden, is_image
+from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.errors import Problem, UserError
 from resight.files import read_text
 
 Readers = dict[str, Callable[[], Split]]
 """By split name. Listing ImageNet's training images takes a while, so only the splits that are needed are read."""
 
-UNSPLIT = "all"
-ROLES = {"train": "train|training|trainval", "val": "val|valid|validation", "test": "test|testing"}
-
-
-def role(split: str) -> str | None:
-    """What a name such as `Validation` or `seg_train` says that a split is for."""
-    return next((key for key, words in ROLES.items() if re.search(rf"(?<![a-z])({words})(?![a-z])", split, re.I)), None)
-
 
 def class_folders(root: Path) -> Readers:
     # A folder `train` that holds images rather than folders is a class: the vehicle.
     nested = [folder for folder in _subfolders(root) if _subfolders(folder)]
-    if any(role(folder.name) for folder in nested):
+    if any(role_of(folder.name) for folder in nested):
         return {folder.name: partial(_read_folders, folder.name, root, folder) for folder in nested}
     own_name = root.resolve().name
-    name = own_name if re.fullmatch(f"{ROLES['val']}|{ROLES['test']}", own_name, re.I) else UNSPLIT
+    name = own_name if is_split_name(own_name) and role_of(own_name) in ("val", "test") else WHOLE
     return {name: partial(_read_folders, name, root, root)} if _subfolders(root) else {}
 
 

@@ -15,17 +15,11 @@ from pathlib import Path
 from detection.data.annotations import Annotations
 from detection.data.repair import log
 from resight.data.images import IMAGE_SUFFIXES, walk
+from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.errors import UserError
 from resight.files import read_text
 
-WHOLE = "all"  # the split of a data set that has no splits
 UNLISTED = "unlisted"  # annotated files that are in none of a data set's splits
-ROLES = {
-    "trainval": re.compile(r"trainval\d*k?"),
-    "train": re.compile(r"train(ing)?(set)?\d*"),
-    "val": re.compile(r"(val|valid|validation)(set)?\d*"),
-    "test": re.compile(r"test(ing)?(set)?\d*"),
-}
 # Folders that say what kind of file they hold, and nothing about which.
 PLAIN_FOLDERS = {"", ".", "..", "annotation", "annotations", "data", "image", "images", "img", "imgs", "jpegimages"}
 PLAIN_FOLDERS |= {"label", "labels", "xml", "xmls"}
@@ -70,18 +64,6 @@ class Tree:
             loose = groups[UNLISTED] = groups.pop(WHOLE)
             log.warning("%d × file left out, lying in no split's folder (first: %s)", len(loose), loose[0])
         return dict(groups)
-
-
-@lru_cache(maxsize=4096)
-def role_of(name: str) -> str | None:
-    """What a split is for: "val" for valid, val2017 or cars_validation, and so on."""
-    words = re.split(r"[\W_]+", re.sub(r"train[\W_]val", "trainval", name.casefold()))
-    return next((role for word in reversed(words) for role, form in ROLES.items() if form.fullmatch(word)), None)
-
-
-def is_split_name(name: str) -> bool:
-    """Stricter than `role_of`, for folders that may be above the data set: "val2017" is one, "my_test_data" is not."""
-    return any(form.fullmatch(name.casefold()) for form in ROLES.values())
 
 
 def without_copied_val(groups: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -1,26 +1,20 @@
 """Recognising a data set's format from its layout, and reading its splits by name."""
 
-import hashlib
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
 
 from detection.data.annotations import Annotations
 from detection.data.formats.coco import find_coco, open_coco_file
 from detection.data.formats.imagenet import find_imagenet
 from detection.data.formats.voc import find_voc, is_voc_file, open_voc_file
 from detection.data.formats.yolo import find_yolo, find_yolo_config, open_yolo_config
-from detection.data.layout import UNLISTED, Source, Tree, is_split_name, role_of, stem_of
+from detection.data.holdout import held_out
+from detection.data.layout import UNLISTED, Source, Tree
 from detection.data.repair import log, log_problems
+from resight.data.splits import HOLDOUT, is_split_name, role_of
 from resight.errors import UserError
-
-HOLDOUT = "-holdout"  # "train-holdout" names the part that is held out of "train"
-HOLDOUT_SHARE = 0.2
-MAX_HOLDOUT = 1000
 
 
 def read_split(data: Path, split: str | None = None, need_images: bool = True) -> Annotations:
@@ -127,7 +121,7 @@ def resolve(sources: Sequence[Source], wanted: str) -> list[tuple[Source, str]]:
 def read_named(source: Source, name: str, need_images: bool = True) -> Annotations:
     if name not in source.splits:
         whole = read_named(source, name.removesuffix(HOLDOUT), need_images)
-        part = hold_out(whole)[1]
+        part = held_out(whole)
         log.info("Using the %d images held out of '%s'. Name that split for all %d.", len(part), whole.name, len(whole))
         return part
     split = source.splits[name](need_images)
@@ -138,23 +132,6 @@ def read_named(source: Source, name: str, need_images: bool = True) -> Annotatio
             "Put them beside the annotations, in images/ or in a folder named after the split."
         )
     return split
-
-
-def hold_out(split: Annotations) -> tuple[Annotations, Annotations]:
-    """(the rest, a part to validate on), chosen by file name alone: no seed, order or format changes it."""
-    # Roboflow names its augmented copies of one photograph NAME.rf.HASH. They must stay on one side.
-    stems = (re.sub(r"\.rf\.\w+$", "", stem_of(file)).casefold() for file in split.files.tolist())
-    draws, groups = np.unique([hashlib.sha256(os.fsencode(stem)).hexdigest() for stem in stems], return_inverse=True)
-    if len(draws) < 2:
-        raise UserError(f"{split.source}: '{split.name}' is too small to hold out a part. Name a split to validate on.")
-    has_objects = np.bincount(groups, np.diff(split.starts)) > 0
-    share = min(HOLDOUT_SHARE, MAX_HOLDOUT / len(split))
-    # Images with objects and without are drawn separately, so that both sides get objects.
-    objects, background = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
-    held = objects[: max(round(share * len(objects)), len(objects) > 1)]
-    held = np.append(held, background[: max(round(share * len(background)), not len(held))])
-    chosen = np.isin(groups, held)
-    return split.subset(~chosen), replace(split.subset(chosen), name=split.name + HOLDOUT)
 
 
 def qualified(split: Annotations, sources: Sequence[Source]) -> Annotations:

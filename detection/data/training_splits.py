@@ -7,19 +7,21 @@ import numpy as np
 
 from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
-from detection.data.layout import Source, role_of
+from detection.data.holdout import held_out
+from detection.data.layout import Source
 from detection.data.repair import log, log_problems
 from detection.data.sources import (
-    HOLDOUT,
-    hold_out,
     open_sources,
     qualified,
     read_named,
+    read_split,
     read_test,
     resolve,
+    split_names,
     training_split,
     validation_split,
 )
+from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
 from resight.errors import UserError
 
 
@@ -56,6 +58,18 @@ def read_training(
     if unseen := [classes[label] for label in np.setdiff1d(val.labels, train.labels)]:
         log.warning("No training image shows %s, so validation will score 0 there.", ", ".join(unseen))
     return train, val
+
+
+def unseen_split(data: Path, members: Sequence[Validated | None]) -> Annotations:
+    """The split that the models were validated on, where the data set has it, or else the default one."""
+
+    def find(validated: Validated) -> Annotations | None:
+        if validated.split.removesuffix(HOLDOUT) not in split_names(data):
+            return None
+        split = read_split(data, validated.split)
+        return split if not validated.is_held_out or split.digest == validated.digest else None
+
+    return choose_unseen(data, members, find, lambda: read_split(data))
 
 
 def _named_validation(
@@ -97,7 +111,7 @@ def _default_validation(
 
 
 def _held_out(split: Annotations) -> Annotations:
-    part = hold_out(split)[1]
+    part = held_out(split)
     log.info("Holding out %d of the %d images of '%s' for validation.", len(part), len(split), split.name)
     return part
 

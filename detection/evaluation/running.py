@@ -15,15 +15,13 @@ from detection.data import (
     Predictions,
     match_classes,
     read_split,
-    split_names,
     write_coco_results,
     write_voc_results,
 )
 from detection.data.images import read_each
-from detection.data.sources import HOLDOUT
+from detection.data.training_splits import unseen_split
 from detection.inference.detector import Detector
 from detection.metrics.scoring import COCO_LIMIT, detection_limit
-from detection.model.files import Validated
 from resight.checkpoints.weights import Source
 from resight.console import progress
 from resight.errors import Problem, UserError
@@ -51,30 +49,6 @@ def prepare(
     distributed.join(Runtime.choose(detector.options).device)
     truth = read_split(Path(data), split) if split else unseen_split(Path(data), detector.validated)
     return fitted_to(detector, truth), truth
-
-
-def unseen_split(data: Path, members: Sequence[Validated | None]) -> Annotations:
-    """The split that the models were validated on, where the data set has it, or else the default one."""
-    known = sorted({member for member in members if member})
-    if len(known) > 1:
-        raise UserError(
-            f"The models were validated on different images ({', '.join(member.split for member in known)}), "
-            "so each may have been trained on another's. Give a --split that is new to all."
-        )
-    validated = known[0] if known else None
-    whole = validated.split.removesuffix(HOLDOUT) if validated else None
-    if validated is None or whole not in split_names(data):
-        return read_split(data)
-    same_name = read_split(data, validated.split)
-    if whole == validated.split or same_name.digest == validated.digest:
-        return same_name
-    default = read_split(data)
-    if default.name == validated.split:  # a part of other images is another part, and may have been trained on
-        raise UserError(
-            f"{data}: not the images from which training held a part out, so any of them may have been trained on. "
-            f"If all are new to the model, give --split {whole}."
-        )
-    return default
 
 
 def check_classes(classes: Sequence[str], truth: Annotations) -> None:

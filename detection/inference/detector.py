@@ -16,9 +16,10 @@ from detection.inference.pipeline import Member, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.model import FasterRCNN
-from detection.model.files import SavedDetector, Validated
+from detection.model.files import SavedDetector
 from resight.checkpoints.weights import Source, read_models
 from resight.data.images import ImageSource, as_image
+from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.export.onnx_files import Exported
 from resight.options import DeviceOptions

@@ -11,7 +11,8 @@ import numpy as np
 
 from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split
 from detection.data.images import read_each
-from detection.evaluation.running import check_classes, unseen_split
+from detection.data.training_splits import unseen_split
+from detection.evaluation.running import check_classes
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
 from resight.checkpoints.weights import Source

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 import backbones
 from detection.localization.config import LocalizerArchitecture, SearchOptions
 from detection.localization.networks import ClassRPN, RegionCNN
-from detection.model.files import Validated
 from detection.model.network import create_backbone
 from resight.checkpoints.model_files import Weights, write_model
+from resight.data.splits import Validated
 from resight.errors import UserError
 
 

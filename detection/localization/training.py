@@ -23,9 +23,9 @@ from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.metrics.ilsvrc import Examples
-from detection.model.files import Validated
 from detection.training.transfer import normalisation, starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
+from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.files import write_text
 from resight.runtime import distributed

@@ -11,14 +11,8 @@ from detection.config import Architecture, OutputOptions
 from detection.model.network import FasterRCNN
 from detection.model.torchvision_import import convert, is_torchvision_detector
 from resight.checkpoints.model_files import Weights, write_model
+from resight.data.splits import Validated
 from resight.errors import UserError
-
-
-class Validated(NamedTuple):
-    """The images that a model was validated on."""
-
-    split: str
-    digest: str
 
 
 class SavedDetector(NamedTuple):

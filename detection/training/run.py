@@ -15,10 +15,11 @@ from detection.evaluation.running import detect_split
 from detection.evaluation.scoring import Evaluation, scored
 from detection.inference.detector import detector_of
 from detection.model import FasterRCNN
-from detection.model.files import Validated, save_detector
+from detection.model.files import save_detector
 from detection.report import write_report
 from detection.training.loading import Loader, aspect_groups
 from detection.training.transfer import starting_network
+from resight.data.splits import Validated
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime

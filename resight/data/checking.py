@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resight.console import print_table, progress
+from resight.data.splits import role_of
 from resight.errors import Problem, UserError
 from resight.report.page import Section, Table, counted, write_page
 from resight.report.sections import count_bars, problem_section
@@ -101,14 +102,12 @@ def decode_all(files: Sequence[str], read: Callable[[int], np.ndarray]) -> tuple
     return decoded, [outcome for outcome in outcomes if isinstance(outcome, Problem)]
 
 
-def copies_across_splits(
-    splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded], role: Callable[[str], str | None]
-) -> list[Problem]:
+def copies_across_splits(splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded]) -> list[Problem]:
     """Images that are in splits of different roles: "train", "val" and "test". "trainval" is both of the first two.
 
     A split without a role counts as training data. The problem names the copy that is scored on.
     """
-    ranks = {name: {"val": 1, "test": 2}.get(role(name) or "", 0) for name in splits}
+    ranks = {name: {"val": 1, "test": 2}.get(role_of(name) or "", 0) for name in splits}
     places = defaultdict(list)
     for name, files in splits.items():
         for file in filter(decoded.__contains__, files):
@@ -116,7 +115,7 @@ def copies_across_splits(
     apart = {
         (earlier, later)
         for earlier, later in permutations(splits, 2)
-        if ranks[earlier] < ranks[later] and (role(earlier), role(later)) != ("trainval", "val")
+        if ranks[earlier] < ranks[later] and (role_of(earlier), role_of(later)) != ("trainval", "val")
     }
     problems: dict[str, Problem] = {}
     for copies in (copies for copies in places.values() if len(copies) > 1):

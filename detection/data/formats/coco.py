@@ -17,8 +17,9 @@ import numpy as np
 
 from detection.data.annotations import Annotations, StatedBoxes
 from detection.data.classes import clean_name
-from detection.data.layout import PLAIN_FOLDERS, WHOLE, Reader, Source, Tree, is_split_name, locate, role_of
+from detection.data.layout import PLAIN_FOLDERS, Reader, Source, Tree, locate
 from detection.data.repair import NO_ANNOTATION, NO_IMAGE, Draft, around_rotated, repair
+from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
 

@@ -16,19 +16,18 @@ from detection.data.annotations import Annotations
 from detection.data.classes import VOC_CLASSES, clean_name
 from detection.data.layout import (
     UNLISTED,
-    WHOLE,
     Reader,
     Source,
     Tree,
     ids_of,
     locate,
     read_lines,
-    role_of,
     split_path,
     without_copied_val,
 )
 from detection.data.repair import NO_ANNOTATION, Draft, around_rotated, boxes_from_corners, log, repair
 from resight.data.images import is_image
+from resight.data.splits import WHOLE, role_of
 from resight.errors import Problem, UserError
 from resight.files import read_bytes
 

@@ -18,13 +18,13 @@ from detection.data.layout import (
     ids_of,
     locate,
     read_lines,
-    role_of,
     split_path,
     stem_of,
     without_copied_val,
 )
 from detection.data.repair import NO_IMAGE, Draft, boxes_from_corners, log, repair
 from resight.data.images import image_size, is_image
+from resight.data.splits import role_of
 from resight.errors import Problem, UserError
 from resight.files import read_bytes, read_text, read_yaml
 from resight.prediction.media import is_drawn
