@@ -14,6 +14,7 @@ from torch.nn.parallel import DistributedDataParallel
 from resight.options import OptimizerOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
+from resight.runtime.private import foreach
 from resight.training.optimizers import build_optimizer
 from resight.training.replay import Passes, Replayed
 
@@ -108,11 +109,11 @@ class Updater[Model: nn.Module]:
         if self.options.average:
             # TensorFlow's ramp, so that a short run's average is not dominated by the initial weights.
             decay = min(self.options.average, self.updates / (self.updates + 9))
-            torch._foreach_lerp_(_learnt(self.evaluated), _learnt(self.model), 1 - decay)
+            foreach("lerp_")(_learnt(self.evaluated), _learnt(self.model), 1 - decay)
 
 
 def _running_statistics(model: nn.Module) -> list[Tensor]:
-    norms = (module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm))
+    norms = (module for module in model.modules() if getattr(module, "track_running_stats", False))
     return [buffer for norm in norms for buffer in norm.buffers() if buffer.is_floating_point()]
 
 
@@ -122,4 +123,4 @@ def _learnt(model: nn.Module) -> list[Tensor]:
 
 def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
     if targets:
-        torch._foreach_copy_(targets, sources)
+        foreach("copy_")(targets, sources)

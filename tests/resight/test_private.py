@@ -1,5 +1,7 @@
+import re
 import runpy
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,8 @@ import backbones
 from detection.model import Targets
 from resight.runtime import private
 from resight.runtime.nested import map_tensors, tensors_in
+
+ROOT = Path(__file__).parents[2]
 
 
 def other_arguments(*_):
@@ -64,6 +68,13 @@ def test_bf16_is_detected_with_and_without_the_public_function(monkeypatch):
 def test_the_box_coder_is_found_without_its_private_module(monkeypatch):
     monkeypatch.setitem(sys.modules, "torchvision.models.detection._utils", None)
     assert runpy.run_path(private.__file__)["BoxCoder"] is private.BoxCoder
+
+
+def test_no_other_module_uses_a_private_name():
+    use = re.compile(r"\b(torch|torchvision|nn|F)(\.\w+)*\.(_[a-zA-Z]|cudnn_)|\btorch\.ops\b|from torch\S* import _")
+    packages = "backbones", "classification", "detection", "resight", "tools"
+    files = [file for package in packages for file in (ROOT / package).rglob("*.py")]
+    assert [file.name for file in files if use.search(file.read_text("utf-8"))] == ["private.py"]
 
 
 def test_nested_tensors_keep_their_structure():
