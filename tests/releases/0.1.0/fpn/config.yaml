@@ -1,14 +1,14 @@
-out: run
+out: 0.1.0/fpn
 backbone: resnet8
 backbone_options:
   width: 0.25
 weights: none
 epochs: null
-steps: 30
+steps: 12
 minutes: null
 recompute_bn: 0
 seed: 0
-validate_every: 1
+validate_every: 100
 early_stop: null
 save_minutes: 5
 workers: null
@@ -24,7 +24,7 @@ weight_decay: 0.05
 decay_all: false
 clip_norm: 10.0
 average: null
-schedule: cosine
+schedule: constant
 warmup: 0.05
 warmup_until_error: null
 milestones:
@@ -43,16 +43,16 @@ mirror: true
 upend: false
 colour_jitter: 0
 train_candidates: 600
-train_proposals: 30
+train_proposals: 16
 anchors: 256
 regions: 16
 foreground: 0.25
-size: 96
+size: 64
 max_size: null
 tile: null
 tile_overlap: 0.2
 candidates: 600
-proposals: 20
+proposals: 8
 min_score: 0.01
 nms: 0.5
 max_detections: 100
@@ -67,19 +67,19 @@ anchor_ratios:
 - 0.5
 - 1
 - 2
-rpn_width: null
+rpn_width: 16
 pooling: align
-pool_size: 3
+pool_size: 2
 pool_samples: 1
 pyramid:
 - 8
 - 16
-fpn_width: 8
-head_width: 8
+fpn_width: 16
+head_width: 16
 data:
-- scenes
+- data/boxes
 train_split: []
 val_split: null
 defaults: fitted
 frozen_stages: 0
-backbone_lr: 1.0
+backbone_lr: 0.5

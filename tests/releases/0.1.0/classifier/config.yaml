@@ -1,0 +1,55 @@
+out: 0.1.0/classifier
+backbone: resnet8
+backbone_options:
+  width: 0.25
+weights: none
+epochs: null
+steps: 12
+minutes: null
+recompute_bn: 0
+seed: 0
+validate_every: 100
+early_stop: null
+save_minutes: 5
+workers: null
+tensorboard: false
+batch_size: 2
+accumulate: 1
+optimizer: sgd
+lr: 0.05
+lr_batch_size: null
+momentum: 0.9
+nesterov: true
+weight_decay: 0.0005
+decay_all: false
+clip_norm: null
+average: 0.9
+schedule: constant
+warmup: 0.15
+warmup_until_error: null
+milestones:
+- 0.5
+- 0.75
+gamma: 0.1
+decay_epochs: 2
+device: cpu
+precision: fp32
+crop: shift
+pad: 2
+short_sides:
+- 256
+- 480
+min_area: 0.08
+flip: true
+colour_noise: 0
+mixup: 0
+cutmix: 0
+label_smoothing: 0
+auxiliary_weight: 0.4
+data: data/classes
+train_split: train
+val_split: val
+download: null
+size: 16
+crop_fraction: 1.0
+pixel_mean: false

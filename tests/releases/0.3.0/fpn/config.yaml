@@ -1,0 +1,90 @@
+out: 0.3.0/fpn
+backbone: resnet8
+backbone_options:
+  width: 0.25
+weights: none
+epochs: null
+steps: 12
+minutes: null
+recompute_bn: 0
+seed: 0
+validate_every: 100
+early_stop: null
+save_minutes: 5
+workers: null
+tensorboard: false
+batch_size: 2
+accumulate: 1
+optimizer: muon
+lr: 0.003
+lr_batch_size: null
+momentum: 0.9
+nesterov: false
+weight_decay: 0.05
+decay_all: false
+clip_norm: 10.0
+average: null
+schedule: constant
+warmup: 0.05
+warmup_until_error: null
+milestones:
+- 0.5
+- 0.75
+gamma: 0.1
+decay_epochs: 2
+device: cpu
+precision: fp32
+metric: coco
+scorer: hotcoco
+scale_jitter:
+- 0.8
+- 1.1
+mirror: true
+upend: false
+colour_jitter: 0
+train_candidates: 600
+train_proposals: 16
+anchors: 256
+anchor_ious:
+- 0.4
+- 0.5
+regions: 16
+foreground: 0.5
+size: 64
+max_size: null
+tile: null
+tile_overlap: 0.2
+candidates: 600
+proposals: 8
+min_score: 0.01
+nms: 0.4
+max_detections: 100
+arch: fpn
+context: false
+anchor_sizes:
+- 24.0
+- 36.0
+- 48.0
+- 72.0
+anchor_ratios:
+- 0.5
+- 1
+- 2
+rpn_width: 16
+pooling: align
+pool_size: 2
+pool_samples: 2
+pyramid:
+- 8
+- 16
+fpn_width: 16
+head_width: 16
+light: true
+shared_boxes: true
+data:
+- data/boxes
+train_split: []
+val_split: null
+defaults: fitted
+frozen_stages: 0
+backbone_lr: 0.5
