@@ -58,7 +58,7 @@ def photos(setting: Setting) -> Work:
 def _ours(setting: Setting, data: Path, steps: int, **options: Any) -> Work:
     config = TrainConfig(data=data, out=setting.scratch / "unused", weights="none", optimizer="sgd", **options)
     config, task, _, _ = training_task(config, setting.runtime)
-    updater = Updater(task.model, config, setting.runtime, {}, task.replayable)
+    updater = Updater(task.model, config, setting.runtime, task.replayable)
     batches = load_batches(task, config, setting.device)
     return lambda: [updater.update([next(batches).inputs], LR) for _ in range(steps)]
 

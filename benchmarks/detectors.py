@@ -93,7 +93,7 @@ def training_step(arch: str, setting: Setting) -> Work:
     network, batches, device = _network(arch, setting), itertools.cycle(_batches(setting)), setting.device
     if not setting.is_peer:
         network.backbone.freeze(2)
-        updater = Updater(network.train(), OptimizerOptions(), setting.runtime, {})
+        updater = Updater(network.train(), OptimizerOptions(), setting.runtime)
 
         def update() -> object:
             images, boxes, labels = zip(*next(batches), strict=True)

@@ -85,7 +85,7 @@ def test_replayed_steps_equal_ordinary_ones(options):
     first = Learner(
         Model("rc_resnet29", {"width": 0.25}, list("abc"), framing_of(None, "resnet20", {}), normalise), config
     )
-    ordinary, replayed = (Updater(copy.deepcopy(first), config, runtime, {}, replays) for replays in (False, True))
+    ordinary, replayed = (Updater(copy.deepcopy(first), config, runtime, replays) for replays in (False, True))
     rng = np.random.default_rng(0)
 
     def batch():

@@ -16,6 +16,7 @@ from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
 from resight.runtime.private import BoxCoder
+from resight.training.parameter_groups import ParameterGroups
 
 
 class PerClass(nn.Module):
@@ -49,6 +50,9 @@ class ClassRPN(nn.Module):
         self.outputs = PerClass(len(architecture.classes), width, 5 * self.anchors.per_cell)
         nn.init.constant_(self.outputs.shared.bias[::5], -3)  # few anchors are objects
         self.sampled, self.ious = 8, SamplingOptions().anchor_ious
+
+    def parameter_groups(self) -> ParameterGroups:
+        return ParameterGroups(no_muon=[self.trunk.fpn] if self.trunk.fpn else [])
 
     def dense(self, images: Tensor, owners: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         """uint8 [B, H, W, 3], and each query's image and class [Q] -> outputs [Q, N, 5] and anchors [N, 4]."""
@@ -99,6 +103,9 @@ class RegionCNN(nn.Module):
         matches = match(regions, targets, FOREGROUND_IOU, FOREGROUND_IOU)
         scores, moves = _summed_losses(self.coder, self.predict(windows, labels), regions, targets, matches)
         return {"region_class_loss": scores / len(windows), "region_box_loss": moves / len(windows)}
+
+    def parameter_groups(self) -> ParameterGroups:
+        return ParameterGroups(backbone=[self.trunk])
 
     def freeze(self, parts: int) -> None:
         self.trunk[:parts].requires_grad_(False)

@@ -149,7 +149,7 @@ class _Run:
             val_size=len(self.validation) * (config.proposals if member.rcnn else len(config.short_sides)),
             save=lambda network, path, _: having(network).save(path),
             metric="oracle_error",
-            lr_scales={"trunk.fpn": 1, "trunk": config.backbone_lr},
+            backbone_lr=config.backbone_lr,
         )
         if member.architecture.frozen_bn:
             recompute_bn(task.model, task, config, self.runtime)

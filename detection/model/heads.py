@@ -10,6 +10,7 @@ from backbones.blocks import Bottleneck
 from detection.config import Architecture
 from detection.model.pooling import on_levels, roi_align, roi_max_pool
 from detection.model.structures import Features, Regions, Table
+from resight.training.parameter_groups import ParameterGroups
 
 OUTPUT_SIDE = 7
 
@@ -62,6 +63,9 @@ class StageHead(RegionHead):
         super().__init__([shared], architecture, OUTPUT_SIDE * last.stride // shared.stride)
         self.stage = backbone.stages[-1]
         self.width, self.chunk = last.channels, max(1, 2**24 // (last.channels * self.size**2))
+
+    def parameter_groups(self) -> ParameterGroups:
+        return ParameterGroups(backbone=[self.stage])
 
     def _leading_units(self) -> tuple[ConvUnit, ConvUnit] | None:
         """The stage's first two 1×1 convolutions, if they can run before pooling.

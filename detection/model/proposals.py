@@ -14,6 +14,7 @@ from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
 from detection.model.suppression import NMS_IOU, survivors
 from resight.runtime.private import BoxCoder
+from resight.training.parameter_groups import ParameterGroups
 
 MIN_SIDE = 1e-3
 
@@ -30,6 +31,9 @@ class ProposalNetwork(nn.Module):
         """For each anchor shape in turn, a logit and four deltas."""
         for name, parameter in self.named_parameters():
             nn.init.normal_(parameter, std=0.01 if name.endswith("weight") else 0)
+
+    def parameter_groups(self) -> ParameterGroups:
+        return ParameterGroups(no_muon=[self.outputs])
 
     @torch.no_grad()
     def forward(self, features: Features, candidates: int, proposals: int) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ from torchvision.ops import FeaturePyramidNetwork
 from backbones import Backbone, ConvUnit, Stage
 from detection.config import Architecture
 from resight.errors import UserError
+from resight.training.parameter_groups import ParameterGroups
 
 
 class Trunk(nn.Module):
@@ -39,6 +40,9 @@ class Trunk(nn.Module):
         while len(maps) < len(self.levels):
             maps.append(maps[-1][:, :, ::2, ::2])
         return maps
+
+    def parameter_groups(self) -> ParameterGroups:
+        return ParameterGroups(backbone=[self.stem, self.stages])
 
     def freeze(self, parts: int) -> None:
         for part in [self.stem, *self.stages][:parts]:

@@ -29,7 +29,6 @@ from resight.training.batches import moved
 log = logging.getLogger("resight")
 
 IMAGES_FOR_VALIDATION_LOSS = 24
-BACKBONE = "backbone.stem", "backbone.stages", "roi_heads.stage"
 
 
 def train(config: TrainConfig) -> Trained[Evaluation]:
@@ -62,8 +61,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
             path, model, config, scores.threshold if scores else None, validated
         ),
         metric="AP" if config.metric == "coco" else "mAP",
-        # Orthogonal updates cost too much for a whole backbone, and don't suit an output layer.
-        lr_scales=dict.fromkeys(BACKBONE, config.backbone_lr) | {"rpn.outputs": 1},
+        backbone_lr=config.backbone_lr,
     )
     if network.architecture.frozen_bn:
         recompute_bn(network, task, config, runtime)

@@ -1,5 +1,8 @@
 """The one training loop. A task supplies a module that returns losses, batches, validation and saving."""
 
+# A model that only declares its parameter groups needs none of these.
+__lazy_modules__ = ["resight.training.loop", "resight.training.statistics", "resight.training.task"]
+
 from resight.training.loop import Trained, fit
 from resight.training.start import log_choices, start
 from resight.training.statistics import recompute_bn

@@ -62,7 +62,7 @@ class _Run[Model: nn.Module, Evaluation: Scored]:
         self.task, self.config, self.runtime = task, config, runtime
         self.plan = BatchPlan.of(task, config)
         self.total_steps = config.steps or (config.epochs or 1) * self.plan.steps_per_epoch
-        self.updater = Updater(task.model, config, runtime, task.lr_scales, task.replayable)
+        self.updater = Updater(task.model, config, runtime, task.replayable, task.backbone_lr)
         self.folder = RunFolder(config)
         self.state = self.folder.restore(self.updater, self.plan) if config.resume else RunState()
         self.unrecorded: list[dict[str, float]] = []

@@ -1,7 +1,6 @@
 """Optimisers, and how their learning rate follows the batch size."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from itertools import chain
 from typing import Any
 
@@ -11,6 +10,7 @@ from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from resight.options import OptimizerOptions
 from resight.training.muon import Muon, suits_muon
+from resight.training.parameter_groups import declared_parameters
 
 
 class TensorFlowRMSProp(Optimizer):
@@ -44,16 +44,17 @@ def peak_lr(options: OptimizerOptions, batch_size: int) -> float:
 
 
 def build_optimizer(
-    model: nn.Module, options: OptimizerOptions, lr_scales: Mapping[str, float], dtype: torch.dtype
+    model: nn.Module, options: OptimizerOptions, dtype: torch.dtype, backbone_lr: float = 1
 ) -> Optimizer:
     """Each parameter group carries its "lr_scale". `dtype` is the one in which matrix products are fast."""
-    members = defaultdict(list)
-    for name, parameter in model.named_parameters():
-        if parameter.requires_grad:
-            scale = next((scale for prefix, scale in lr_scales.items() if name.startswith(prefix)), None)
-            decay = options.weight_decay if parameter.ndim > 1 or options.decay_all else 0.0
-            orthogonal = options.optimizer == "muon" and scale is None and suits_muon(parameter)
-            members[scale or 1.0, decay, orthogonal].append(parameter)
+    members, (backbone, no_muon) = defaultdict(list), declared_parameters(model)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            decay = options.weight_decay if weight.ndim > 1 or options.decay_all else 0.0
+            orthogonal = (
+                options.optimizer == "muon" and suits_muon(weight) and not (weight in backbone or weight in no_muon)
+            )
+            members[backbone_lr if weight in backbone else 1, decay, orthogonal].append(weight)
     groups = [
         {"params": params, "lr_scale": scale, "weight_decay": decay, "orthogonal": orthogonal}
         for (scale, decay, orthogonal), params in members.items()

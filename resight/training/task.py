@@ -1,7 +1,7 @@
 """What the training loop needs from a task."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -39,8 +39,8 @@ class Task[Model: nn.Module, Evaluation: Scored]:
     """The summary's key that picks the best model. Higher is better, unless it ends in "error"."""
     groups: np.ndarray | None = None
     """[N] integers. A batch is drawn from one group where possible."""
-    lr_scales: Mapping[str, float] = field(default_factory=dict)
-    """Factors on the learning rate, by the prefix of a parameter's name. Muon leaves these parameters to AdamW."""
+    backbone_lr: float = 1
+    """Factor on the learning rate of what the model's `ParameterGroups` call its backbone."""
     in_memory: bool = False
     """`load` reads no files, so it runs in the training process."""
     replayable: bool = False

@@ -25,13 +25,13 @@ class Updater[Model: nn.Module]:
         model: Model,
         options: OptimizerOptions,
         runtime: Runtime,
-        lr_scales: Mapping[str, float],
         replayable: bool = False,
+        backbone_lr: float = 1,
     ) -> None:
         self.model, self.options, self.runtime = runtime.place(model), options, runtime
         parallel = distributed.world_size() > 1
         self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if parallel else None
-        self.optimizer = build_optimizer(model, options, lr_scales, runtime.dtype)
+        self.optimizer = build_optimizer(model, options, runtime.dtype, backbone_lr)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.evaluated = copy.deepcopy(model) if options.average else model
         """The model to validate and save: the moving average, if there is one."""

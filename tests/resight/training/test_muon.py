@@ -8,6 +8,7 @@ from resight.options import OptimizerOptions
 from resight.runtime.devices import Runtime
 from resight.training import muon
 from resight.training.optimizers import build_optimizer
+from resight.training.parameter_groups import ParameterGroups
 from resight.training.updates import Updater
 
 OPTIONS = OptimizerOptions(optimizer="muon", lr=0.01, weight_decay=0.1)
@@ -31,10 +32,11 @@ def test_hidden_convolutions_follow_torchs_muon_and_the_rest_its_adamw(layout):
     for layer in theirs[1:3]:
         layer.weight = nn.Parameter(layer.weight.flatten(1))
     before = copy.deepcopy(theirs)
+    ours.parameter_groups = lambda: ParameterGroups(no_muon=[ours[3]])
     matrices = [theirs[1].weight, theirs[2].weight]
     rest = [{"params": [theirs[0].weight, theirs[3].weight]}, {"params": [m.bias for m in theirs], "weight_decay": 0}]
     optimizers = (
-        build_optimizer(ours, OPTIONS, {"3.": 1}, torch.float32),
+        build_optimizer(ours, OPTIONS, torch.float32),
         torch.optim.Muon(matrices, 0.02, 0.05, 0.9, ns_steps=muon.ITERATIONS, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(rest, 0.01, weight_decay=0.1),
     )
@@ -48,11 +50,11 @@ def test_hidden_convolutions_follow_torchs_muon_and_the_rest_its_adamw(layout):
 
 def test_a_restored_optimiser_takes_the_same_step():
     first = network()
-    optimizer = build_optimizer(first, OPTIONS, {}, torch.float32)
+    optimizer = build_optimizer(first, OPTIONS, torch.float32)
     give_gradients(0, first)
     optimizer.step()
     second = copy.deepcopy(first)
-    restored = build_optimizer(second, OPTIONS, {}, torch.float32)
+    restored = build_optimizer(second, OPTIONS, torch.float32)
     restored.load_state_dict(copy.deepcopy(optimizer.state_dict()))
     give_gradients(1, first, second)
     optimizer.step()
@@ -67,7 +69,7 @@ def test_a_step_that_overflows_under_loss_scaling_changes_nothing():
 
     model = Steep(16, 16, 1)
     before = copy.deepcopy(model.state_dict())
-    updater = Updater(model, OPTIONS, Runtime(torch.device("cpu"), torch.float16), {})
+    updater = Updater(model, OPTIONS, Runtime(torch.device("cpu"), torch.float16))
     updater.update([(torch.ones(1, 16, 2, 2),)], 0.01)
     assert updater.scaler.get_scale() < 2**16
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
