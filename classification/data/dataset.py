@@ -13,6 +13,7 @@ from classification.data.split import Split
 from resight.data.holdout import by_name
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
 from resight.errors import UserError
+from resight.options.reading import AS_STATED, LabelOptions
 
 log = logging.getLogger("resight")
 
@@ -20,7 +21,7 @@ log = logging.getLogger("resight")
 class DataSet:
     """The splits below a folder. Besides its own there is `held-out`, a fixed part of the training split."""
 
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], reading: LabelOptions = AS_STATED) -> None:
         self.root = root = Path(root)
         if not root.is_dir():
             raise UserError(f"{root}: no such folder. Give the folder that holds the classes or the splits.")

@@ -15,6 +15,7 @@ from detection.data.formats.coco import decode_json, look_up, unknown_ids
 from detection.data.layout import read_lines
 from resight.errors import UserError
 from resight.files import write_bytes, write_text
+from resight.options.reading import PredictionFileOptions
 
 DEVKIT_OFFSET = np.array([1, 1, 0, 0])  # the devkit counts pixels from 1 and includes both ends
 
@@ -71,7 +72,7 @@ class _Result(msgspec.Struct, gc=False):
     score: float
 
 
-def read_predictions(path: Path, truth: Annotations) -> Predictions:
+def read_predictions(path: Path, truth: Annotations, options: PredictionFileOptions | None = None) -> Predictions:
     """A COCO results file, or a folder of the VOC devkit's files, one a class."""
     path = Path(path)
     predictions = _read_voc_results(path, truth) if path.is_dir() else _read_coco_results(path, truth)

@@ -15,14 +15,17 @@ from detection.data.layout import UNLISTED, Source, Tree
 from detection.data.repair import log, log_problems
 from resight.data.splits import HOLDOUT, is_split_name, role_of
 from resight.errors import UserError
+from resight.options.reading import AS_STATED, ReadingOptions
 
 
-def read_split(data: Path, split: str | None = None, need_images: bool = True) -> Annotations:
+def read_split(
+    data: Path, split: str | None = None, need_images: bool = True, reading: ReadingOptions = AS_STATED
+) -> Annotations:
     """One split of a data set, by default the one to evaluate on. Repairs are logged.
 
     Without `need_images`, as for scoring a file of predictions, COCO and VOC images may be absent.
     """
-    sources = open_sources(data)
+    sources = open_sources(data, reading)
     if split is None:
         found = _read_default(sources[0], need_images)
     else:
@@ -34,18 +37,18 @@ def read_split(data: Path, split: str | None = None, need_images: bool = True) -
     return qualified(found, sources)
 
 
-def split_names(data: Path) -> list[str]:
-    return _names(open_sources(data))
+def split_names(data: Path, reading: ReadingOptions = AS_STATED) -> list[str]:
+    return _names(open_sources(data, reading))
 
 
-def read_all(data: Path, need_images: bool = True) -> list[Annotations]:
+def read_all(data: Path, need_images: bool = True, reading: ReadingOptions = AS_STATED) -> list[Annotations]:
     """Every split, and as "unlisted" the files that are in none. Splits may share images, or be left with none."""
-    sources = open_sources(data)
+    sources = open_sources(data, reading)
     splits = [qualified(read(need_images), sources) for source in sources for read in source.splits.values()]
     return [split for split in splits if len(split) or split.problems]
 
 
-def open_sources(data: Path) -> list[Source]:
+def open_sources(data: Path, reading: ReadingOptions = AS_STATED) -> list[Source]:
     """The data set at a path; for a VOC devkit, one for each year."""
     path = Path(data).expanduser()
     if path.is_dir():

@@ -23,16 +23,20 @@ from detection.data.sources import (
 )
 from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
 from resight.errors import UserError
+from resight.options.reading import AS_STATED, ReadingOptions
 
 
 def read_training(
-    data: Sequence[Path], train_split: Sequence[str] = (), val_split: str | None = None
+    data: Sequence[Path],
+    train_split: Sequence[str] = (),
+    val_split: str | None = None,
+    reading: ReadingOptions = AS_STATED,
 ) -> tuple[Annotations, Annotations]:
     """(training, validation), with the same classes. `read_split` finds the validation split again by its name.
 
     A split's name means that split of every source that has it; "VOC2007/test" means that of one source.
     """
-    sources = [source for path in data for source in open_sources(path)]
+    sources = [source for path in data for source in open_sources(path, reading)]
     chosen = [pair for name in train_split for pair in resolve(sources, name)]
     named = [] if val_split is None else resolve(sources, val_split)
     if not chosen:
@@ -60,16 +64,16 @@ def read_training(
     return train, val
 
 
-def unseen_split(data: Path, members: Sequence[Validated | None]) -> Annotations:
+def unseen_split(data: Path, members: Sequence[Validated | None], reading: ReadingOptions = AS_STATED) -> Annotations:
     """The split that the models were validated on, where the data set has it, or else the default one."""
 
     def find(validated: Validated) -> Annotations | None:
-        if validated.split.removesuffix(HOLDOUT) not in split_names(data):
+        if validated.split.removesuffix(HOLDOUT) not in split_names(data, reading):
             return None
-        split = read_split(data, validated.split)
+        split = read_split(data, validated.split, reading=reading)
         return split if not validated.is_held_out or split.digest == validated.digest else None
 
-    return choose_unseen(data, members, find, lambda: read_split(data))
+    return choose_unseen(data, members, find, lambda: read_split(data, reading=reading))
 
 
 def _named_validation(
