@@ -3,6 +3,7 @@
 from backbones.base import Backbone, Stage
 from backbones.counting import count
 from backbones.freezing import freeze_bn
+from backbones.origin import origin, require_origin
 from backbones.registry import create, is_built_in, names, register
 from backbones.renaming import native_keys
 from backbones.units import ConvUnit, fix_weights
@@ -22,5 +23,7 @@ __all__ = [
     "load_weights",
     "names",
     "native_keys",
+    "origin",
     "register",
+    "require_origin",
 ]

@@ -92,7 +92,7 @@ class SelectiveKernel(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         near = self.near(x)
         if torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
-            # PyTorch 2.14's CPU kernel gives a dilated, grouped, channels-last bfloat16 convolution
+            # PyTorch 2.16's CPU kernel gives a dilated, grouped, channels-last bfloat16 convolution
             # a wrong weight gradient.
             with torch.autocast("cpu", enabled=False):
                 far = self.far(x.float()).to(near.dtype)

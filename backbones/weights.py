@@ -15,7 +15,7 @@ from resight.errors import UserError
 _HEADS = ("fc.", "auxiliary.")
 _CLASS_LAYERS = ("fc.", "auxiliary.fc.")
 # The nets that torchvision or timm publish, by their number of residual blocks.
-_PUBLISHED = {
+PUBLISHED = {
     0: ("inception_v3",),
     8: ("resnet18",),
     16: ("resnet50", "resnet34", "resnext50", "wide_resnet50", "seresnet50", "res2net50"),
@@ -61,7 +61,7 @@ def identify(state_dict: Mapping[str, Tensor]) -> str | None:
     """The registered name whose tensors a torchvision or timm state dict fits, whatever its number of classes."""
     source = native_keys(state_dict)
     blocks = sum(key.endswith((".first.conv.weight", ".expand.unit.conv.weight")) for key in source)
-    for name in _PUBLISHED.get(blocks, ()):
+    for name in PUBLISHED.get(blocks, ()):
         with torch.device("meta"):
             target = create(name, num_classes=0).state_dict()
         try:

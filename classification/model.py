@@ -76,6 +76,7 @@ class Model(nn.Module):
         return self.net(self.normalise(images))
 
     def load(self, weights: Weights) -> backbones.Transfer:
+        backbones.require_origin(self.backbone, self.options, weights.description, weights.source)
         try:
             return backbones.load_weights(self.net, _net_tensors(weights))
         except UserError as error:
@@ -93,7 +94,7 @@ def architecture(weights: Weights) -> tuple[str | None, dict[str, Any]]:
     described = weights.description
     if described.get("task", "classification") != "classification":
         raise UserError(f"{weights.source}: a model for {described['task']}. Give a classifier.")
-    return described.get("backbone") or backbones.identify(weights.tensors), described.get("backbone_options", {})
+    return backbones.origin(*weights) or (None, {})
 
 
 def usual_size(backbone: str, options: dict[str, Any]) -> int:

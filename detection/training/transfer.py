@@ -49,13 +49,14 @@ def starting_backbone(
     config: RunOptions, weights: Weights | None, on_cpu: bool
 ) -> tuple[dict[str, Any], backbones.Backbone]:
     """The options that a classifier's weights settle, and the backbone that holds them."""
-    name = config.backbone or default_backbone(on_cpu)
-    facts = weights.description if weights else {}
-    if weights and not config.backbone:
-        name = facts.get("backbone") or backbones.identify(weights.tensors) or ""
-        if not name:
+    name, options = config.backbone or default_backbone(on_cpu), config.backbone_options
+    if weights:
+        origin = backbones.origin(*weights)
+        if origin and config.backbone in (None, origin.name):
+            name, options = origin.name, options or origin.options
+        elif not config.backbone:
             raise UserError(f"{weights.source}: cannot tell which network these weights are for. Give --backbone.")
-    options = config.backbone_options or (facts.get("backbone_options", {}) if facts.get("backbone") == name else {})
+        backbones.require_origin(name, options, weights.description, weights.source)
     backbone = backbones.create(name, num_classes=0, dense=True, **options)
     if weights:
         _load_backbone(backbone, weights)
@@ -88,7 +89,8 @@ def _from_detector(
     inherited = before.only(NetworkOptions).model_dump() | {"backbone_options": before.backbone_options}
     sizes = source.output.model_dump(include={"size", "max_size", "tile"}, exclude_none=True)
     config = config.completed(**inherited, **({} if config.given("size") else sizes))
-    config = config.changed(backbone=config.backbone or before.backbone)
+    config = config.changed(backbone=(name := config.backbone or before.backbone))
+    backbones.require_origin(name, config.backbone_options, before.model_dump(), source.source)
     if before.context and not config.context:
         raise UserError(
             f"{source.source}: was trained with context, which cannot be taken out. Leave out --no-context."

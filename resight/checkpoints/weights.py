@@ -13,7 +13,6 @@ import torch
 from resight.checkpoints.model_files import Weights, read_model, require_finite
 from resight.errors import UserError
 from resight.export.onnx_files import is_onnx, read_exported
-from resight.files import read_text
 from resight.options import model_path
 
 Source = str | os.PathLike[str] | Weights
@@ -53,6 +52,8 @@ def read_weights(source: str | Path) -> Weights:
     path = model_path(source)
     if path.is_file():
         weights = read_model(path) if path.suffix == ".safetensors" else _read_state_dict(path)
+        if path.name in ("model.safetensors", "pytorch_model.bin") and not weights.description:
+            weights = weights._replace(description=_timm_description(path.with_name("config.json")))
     elif re.fullmatch(r"\w+_Weights\.\w+|fasterrcnn_\w+", str(source)):
         weights = _download_from_torchvision(str(source))
     elif _is_hub_name(str(source)):
@@ -89,7 +90,8 @@ def _download_from_torchvision(name: str) -> Weights:
 
     try:
         entry = models.get_weight(name) if "." in name else models.get_model_weights(name)["DEFAULT"]
-        return Weights(dict(entry.get_state_dict(check_hash=True, weights_only=True)), {}, name)
+        description = {"published_as": type(entry).__name__.removesuffix("_Weights").lower()}
+        return Weights(dict(entry.get_state_dict(check_hash=True, weights_only=True)), description, name)
     except (KeyError, ValueError):
         raise UserError(
             f"{name}: torchvision has no such weights. Try FasterRCNN_ResNet50_FPN_Weights.COCO_V1."
@@ -99,18 +101,27 @@ def _download_from_torchvision(name: str) -> Weights:
 
 
 def _download_from_hub(name: str) -> Weights:
-    config = json.loads(read_text(_hub_file(name, "config.json")))
-    if "pretrained_cfg" not in config:
+    if not (description := _timm_description(_hub_file(name, "config.json"))):
         raise UserError(f"{name}: not a timm model. Use one such as timm/resnet50.tv_in1k.")
-    preprocessing = config["pretrained_cfg"]
-    description: dict[str, Any] = {
-        "mean": preprocessing["mean"],
-        "std": preprocessing["std"],
-        "image_size": preprocessing["input_size"][-1],
-        "crop_fraction": preprocessing["crop_pct"],
-        "interpolation": preprocessing["interpolation"],
-    }
     return Weights(read_model(_hub_file(name, "model.safetensors")).tensors, description, name)
+
+
+def _timm_description(file: Path) -> dict[str, Any]:
+    """What timm's config.json says of the weights beside it. Nothing, if that is no such file."""
+    try:
+        config = json.loads(file.read_bytes())
+        preprocessing = config["pretrained_cfg"]
+        return {
+            "published_as": config["architecture"],
+            "published_options": config.get("model_args", {}),
+            "mean": preprocessing["mean"],
+            "std": preprocessing["std"],
+            "image_size": preprocessing["input_size"][-1],
+            "crop_fraction": preprocessing["crop_pct"],
+            "interpolation": preprocessing["interpolation"],
+        }
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
 def _hub_file(name: str, file: str) -> Path:
