@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 import torch
 
@@ -10,14 +9,12 @@ from classification.config import TrainConfig
 from classification.data import Split
 from classification.inference.views import Framing
 from classification.training import augmentation
-from resight.data.images import image_size
+from resight.data.images import read_image
 from resight.errors import Problem, UserError
-from resight.files import read_bytes
 from resight.training import Batch
 
 MAX_BYTES_IN_MEMORY = 2 * 1024**3
 DECODED_AT_ONCE = 4096
-_REDUCED = {8: cv2.IMREAD_REDUCED_COLOR_8, 4: cv2.IMREAD_REDUCED_COLOR_4, 2: cv2.IMREAD_REDUCED_COLOR_2}
 
 
 class Loader:
@@ -72,14 +69,7 @@ class Loader:
 
 def read_reduced(split: Split, index: int, short_side: float) -> np.ndarray:
     """An image, with a JPEG decoded at a half, quarter or eighth of its size where that leaves `short_side`."""
-    if split.pixels is None and split.files[index].lower().endswith((".jpg", ".jpeg")):
-        path = split.path(index)
-        excess = min(image_size(path)) / short_side
-        if flag := next((flag for factor, flag in _REDUCED.items() if factor <= excess), None):
-            image = cv2.imdecode(np.frombuffer(read_bytes(path), np.uint8), flag)
-            if image is not None:
-                return cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
-    return split.image(index)
+    return read_image(split.path(index), short_side) if split.pixels is None else split.pixels[index]
 
 
 def _without(indices: np.ndarray, missing: list[int], problems: Sequence[Problem]) -> np.ndarray:

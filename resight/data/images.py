@@ -1,24 +1,32 @@
 """Finding, decoding and writing images. Inside Resight an image is upright RGB, uint8 [height, width, 3]."""
 
+import math
 import os
-import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
+from resight.data.decoding import decode, from_pillow, upright_size
+from resight.data.pixels import to_rgb
 from resight.errors import UserError
 from resight.files import read_bytes, write_bytes
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo"),
+    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
-MAX_PIXELS = 2**30  # OpenCV's limit, which it checks in the header
+MAX_CHANNELS = 4
+OVERSHOOT = 0.25  # of the range, by bicubic resizing
 
-ImageSource = str | os.PathLike[str] | np.ndarray
+type ImageSource = str | os.PathLike[str] | bytes | bytearray | memoryview | np.ndarray | Image.Image | Tensor
 
 
 def is_hidden(name: str) -> bool:
@@ -46,57 +54,73 @@ def find_images(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, name in walk(folder) if is_image(name))
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    # Decoding from bytes rejects a truncated file, which cv2.imread would fill with grey.
-    encoded = np.frombuffer(read_bytes(Path(path)), np.uint8)
+def read_image(path: str | os.PathLike[str], short_side: float = math.inf) -> np.ndarray:
+    """A large JPEG may come at a fraction of its size, but with at least `short_side`."""
+    content = read_bytes(path if isinstance(path, Path) else Path(path))
     try:
-        image = cv2.imdecode(encoded, cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH) if len(encoded) else None
-    except cv2.error as error:
-        raise UserError(f"{path}: over the limit of {MAX_PIXELS:,} pixels ({error.err}). Split it up.") from None
-    if image is None:
-        raise UserError(f"{path}: not a readable image; it is truncated or of another format. Replace or remove it.")
-    return cv2.cvtColor(_to_8_bits(image), cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB)
+        return decode(content, short_side)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 def as_image(source: ImageSource) -> np.ndarray:
-    """Read a path, or bring a grey, RGB or RGBA array to the form that files are read in."""
+    """A path, a file's bytes, a PIL image, an RGB array or a tensor, each as its file would be read."""
     if isinstance(source, str | os.PathLike):
         return read_image(source)
-    image = np.atleast_3d(source)
-    if image.ndim != 3 or image.shape[2] not in (1, 3, 4) or not image.size or image.dtype not in (np.uint8, np.uint16):
-        raise UserError(f"An image array must be uint8 or uint16 [height, width, 3], not {image.dtype} {image.shape}.")
-    image = _to_8_bits(image[..., :3])
-    return np.require(image.repeat(3, axis=2) if image.shape[2] == 1 else image, requirements=["C", "W"])
+    try:
+        if isinstance(source, bytes | bytearray | memoryview):
+            return decode(bytes(source))
+        return from_pillow(source) if isinstance(source, Image.Image) else _from_array(source)
+    except UserError as error:
+        raise UserError(f"{getattr(source, 'filename', '') or 'The image given'}: {error}") from None
 
 
 def image_size(path: str | os.PathLike[str]) -> tuple[int, int]:
     """(height, width) as `read_image` would return it, from the header where that is enough."""
-    try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
-            # Pillow reports a TIFF's size upright already, and decodes a whole PNG to look for late EXIF data.
-            turned = "exif" in image.info and image.getexif().get(ExifTags.Base.Orientation, 1) in (5, 6, 7, 8)
-            return image.size if turned else (image.height, image.width)
-    except (OSError, Image.DecompressionBombError):
-        height, width = read_image(path).shape[:2]
-        return height, width
+    with suppress(OSError), Path(path).open("rb") as file:
+        if size := upright_size(file):
+            return size
+    height, width = read_image(path).shape[:2]
+    return height, width
 
 
 def encode_image(image: np.ndarray, suffix: str = ".jpg") -> bytes:
-    return cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1].tobytes()
+    done, content = cv2.imencode(suffix, cv2.cvtColor(image, cv2.COLOR_RGB2BGR))
+    if not done:
+        raise UserError(f"A {suffix} file cannot hold {image.shape[1]:,}×{image.shape[0]:,} pixels. Save it as .png.")
+    return content.tobytes()
 
 
 def write_image(path: Path, image: np.ndarray) -> None:
-    write_bytes(path, encode_image(image, path.suffix))
+    if not cv2.haveImageWriter(suffix := path.suffix.encode("ascii", "replace").decode()):
+        raise UserError(f"{path}: images cannot be written in this format. End the name in .jpg or .png.")
+    write_bytes(path, encode_image(image, suffix))
 
 
-def _to_8_bits(image: np.ndarray) -> np.ndarray:
-    if image.dtype == np.uint8:
-        return image
-    if image.dtype == np.uint16 and np.ptp(image) >= 2**14:  # more than any sensor's 14 bits, so the range is meant
-        return (image / np.float32(257)).round().astype(np.uint8)
-    # Sensors fill a small part of 16 bits. A guess at their depth would make the brightness jump between like images.
-    values = image.astype(np.float32)
-    finite = np.isfinite(values)
-    values -= values.min(where=finite, initial=np.inf) if finite.any() else 0
-    values *= 255 / (values.max(where=finite, initial=0) or 1)
-    return np.nan_to_num(values, copy=False, posinf=255, neginf=0).round().astype(np.uint8)
+def _from_array(source: Any) -> np.ndarray:
+    if is_tensor := hasattr(source, "detach"):
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    pixels = np.asarray(source)
+    if pixels.ndim == 3 and len(pixels) <= MAX_CHANNELS and (is_tensor or pixels.shape[2] > MAX_CHANNELS):
+        pixels = pixels.transpose(1, 2, 0)
+    is_shaped = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= MAX_CHANNELS)
+    if not (is_shaped and pixels.size and pixels.dtype.kind in "buif"):
+        raise UserError(
+            f"{pixels.dtype} {list(pixels.shape)} is neither [height, width, 3] nor [3, height, width]. "
+            "Give a path, bytes, a PIL image, an array or a tensor, and several images as a list."
+        )
+    return to_rgb(pixels if pixels.dtype.kind == "u" and pixels.itemsize <= 2 else _as_stored(pixels))
+
+
+def _as_stored(pixels: np.ndarray) -> np.ndarray:
+    """Values from 0 to 1 or to 255 as the 8 bits that they came from. Measurements stay as they are."""
+    low, high = float(pixels.min()), float(pixels.max())
+    top = 1 if pixels.dtype.kind in "bf" and high <= 1 + OVERSHOOT else 255
+    scaled = pixels * np.float32(255 / top)
+    if low >= -OVERSHOOT and high <= (1 + OVERSHOOT) * top:
+        rounded = scaled.round().clip(0, 255)
+        if pixels.ndim == 3 or np.allclose(scaled, rounded, atol=1e-3):
+            return rounded.astype(np.uint8)
+    if pixels.ndim == 3 and pixels.shape[2] > 2 and pixels.dtype.kind == "f" and not low >= 0:
+        raise UserError(f"has values from {low:.3g} to {high:.3g}. Give it from 0 to 1 or to 255, not normalised.")
+    return pixels
