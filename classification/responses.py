@@ -14,7 +14,8 @@ from classification.config import ViewOptions
 from classification.data import Split
 from classification.inference.classifier import Classifier, Member
 from classification.model import Model
-from resight.report.plots import Curve, Panel, write_plot
+from resight.report.charts import Line, line_chart
+from resight.report.plots import write_plot
 from resight.runtime.devices import Runtime
 
 
@@ -43,7 +44,8 @@ def layer_responses(model: Model, split: Split, runtime: Runtime) -> np.ndarray:
 
 def plot_responses(path: Path, responses: Mapping[str, np.ndarray]) -> None:
     """Each model's layers in their order, and from the strongest down."""
-    in_order = [Curve(np.arange(1, len(values) + 1), values) for values in responses.values()]
-    by_size = [Curve(x, np.sort(y)[::-1]) for x, y, _ in in_order]
+    in_order = [Line(name, np.arange(1, len(values) + 1), values) for name, values in responses.items()]
+    by_size = [line._replace(y=np.sort(line.y)[::-1]) for line in in_order]
     title = "Standard deviation of 3×3 responses"
-    write_plot(path, list(responses), [Panel(title, "layer", in_order), Panel(title, "layer, by size", by_size)])
+    charts = line_chart(title, "layer", in_order), line_chart(title, "layer, by size", by_size)
+    write_plot(path, list(filter(None, charts)))

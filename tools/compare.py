@@ -1,9 +1,12 @@
 """Lay runs side by side."""
 
+__lazy_modules__ = ["resight.report"]
+
 from collections.abc import Sequence
 from pathlib import Path
 
 from resight.options import Options, cli
+from resight.report import comparison
 
 
 class CompareOptions(Options):
@@ -17,8 +20,6 @@ class CompareOptions(Options):
 
 def compare(options: CompareOptions) -> None:
     """Print runs' final scores, with the mean ± standard deviation of those that differ only in their seed."""
-    from resight.report import comparison
-
     compared = comparison.compare(options.runs)
     compared.print()
     if options.out:

@@ -1,9 +1,14 @@
 """Run the whole pipeline on generated scenes."""
 
+__lazy_modules__ = ["numpy", "resight_tools"]
+
 import shlex
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
+
+import numpy as np
+from resight_tools import scenes
 
 from resight.errors import UserError
 from resight.files import unused_path
@@ -31,9 +36,6 @@ class Config(DeviceOptions):
 
 def demo(config: Config) -> None:
     """Draw a data set, pretrain an RC backbone, train a detector on it, score it and draw its detections."""
-    import numpy as np
-    from resight_tools import scenes
-
     out = config.out or unused_path(Path("runs/demo"))
     if out.is_dir() and any(out.iterdir()):
         raise UserError(f"{out}: is not empty. Choose another --out.")

@@ -1,12 +1,25 @@
 """Plot how strongly each layer responds."""
 
+__lazy_modules__ = [
+    "classification.data",
+    "classification.model",
+    "classification.responses",
+    "resight.checkpoints.weights",
+    "resight.runtime.devices",
+]
+
 from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import PositiveInt
 
+from classification.data import DataSet
+from classification.model import Model
+from classification.responses import layer_responses, plot_responses
+from resight.checkpoints.weights import read_weights
 from resight.console import print_table
 from resight.options import DeviceOptions, cli
+from resight.runtime.devices import Runtime
 
 
 class ResponseOptions(DeviceOptions):
@@ -26,12 +39,6 @@ class ResponseOptions(DeviceOptions):
 
 def responses(options: ResponseOptions) -> None:
     """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU."""
-    from classification.data import DataSet
-    from classification.model import Model
-    from classification.responses import layer_responses, plot_responses
-    from resight.checkpoints.weights import read_weights
-    from resight.runtime.devices import Runtime
-
     split, runtime = DataSet(options.data).for_scoring(options.split).sample(options.images), Runtime.choose(options)
     found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}
     rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]

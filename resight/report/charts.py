@@ -1,4 +1,4 @@
-"""Line charts, histograms and confusion matrices, worked out here and drawn by the templates."""
+"""Line charts, histograms and confusion matrices. The templates draw them in pages, and `plots` as picture files."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ class Line(NamedTuple):
     name: str
     x: ArrayLike
     y: ArrayLike
+    spread: np.ndarray | None = None
+    """Shaded above and below `y`, in picture files."""
 
 
 class Axis(NamedTuple):
@@ -54,10 +56,10 @@ class Chart:
 def line_chart(title: str, x_label: str, lines: Sequence[Line], marker: float | None = None) -> Chart | None:
     """With axes that cover the lines' finite points. None if there are none."""
     finite = []
-    for name, x, y in lines:
+    for name, x, y, spread in lines:
         points = np.array([x, y], float)
         if (kept := np.isfinite(points).all(axis=0)).any():
-            finite.append(Line(name, *points[:, kept]))
+            finite.append(Line(name, points[0, kept], points[1, kept], None if spread is None else spread[kept]))
     if not finite:
         return None
     x, y = np.concatenate([(line.x, line.y) for line in finite], axis=1)

@@ -1,5 +1,7 @@
 """Runs of any task side by side. Those that differ only in their seed are one experiment, with a mean and a spread."""
 
+__lazy_modules__ = ["resight.report.plots"]
+
 import json
 import logging
 from collections.abc import Sequence
@@ -14,7 +16,8 @@ from resight.console import print_table
 from resight.errors import UserError
 from resight.files import read_text
 from resight.recipes import CONFIG_FILE, FREE_ON_RESUME, saved_options
-from resight.report.plots import Curve, Panel, write_plot
+from resight.report.charts import Line, line_chart
+from resight.report.plots import write_plot
 
 INCIDENTAL = {"seed", *FREE_ON_RESUME} - {"precision"}
 HISTORY_FILE = "metrics.jsonl"
@@ -61,14 +64,14 @@ class Experiment(NamedTuple):
     def finals(self, score: str) -> list[float]:
         return [value for run in self.runs if (value := run.scores.get(score)) is not None]
 
-    def curve(self, key: str, factor: float) -> Curve | None:
+    def curve(self, key: str, factor: float) -> Line:
         """The mean and standard deviation over the runs, where all of them have got to."""
         points = [found for run in self.runs if len(found := run.points(key))]
         if not points:
-            return None
+            return Line(self.name, [], [])
         epochs = min(points, key=lambda found: found[-1, 0])[:, 0]
         values = factor * np.array([np.interp(epochs, *found.T) for found in points])
-        return Curve(epochs, values.mean(0), values.std(0, ddof=1) if len(points) > 1 else None)
+        return Line(self.name, epochs, values.mean(0), values.std(0, ddof=1) if len(points) > 1 else None)
 
 
 @dataclass(frozen=True)
@@ -94,17 +97,11 @@ class Comparison:
         titles = {"loss": "Training loss", "error": "Training error"} | {
             f"val_{s}": f"Validation {s}" for s in self.scores
         }
-        panels = [
-            Panel(
-                title + ", %" * (_factor(key) > 1),
-                "epoch",
-                [each.curve(key, _factor(key)) for each in self.experiments],
-            )
-            for key, title in titles.items()
-        ]
-        if not (panels := [panel for panel in panels if any(panel.curves)]):
+        lines = {key: [each.curve(key, _factor(key)) for each in self.experiments] for key in titles}
+        charts = [line_chart(title + ", %" * (_factor(key) > 1), "epoch", lines[key]) for key, title in titles.items()]
+        if not any(charts):
             raise UserError(f"{path}: nothing to plot, as no run has logged a step. Let one train first.")
-        write_plot(path, [each.name for each in self.experiments], panels)
+        write_plot(path, list(filter(None, charts)))
 
 
 def compare(folders: Sequence[Path]) -> Comparison:

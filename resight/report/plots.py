@@ -1,8 +1,7 @@
-"""Line plots as picture files, for the commands that lay several runs or models side by side."""
+"""Charts as picture files, for the commands that lay several runs or models side by side."""
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib
 import numpy as np
@@ -10,44 +9,30 @@ from matplotlib.figure import Figure
 
 from resight.errors import UserError
 from resight.files import replacing
+from resight.report.charts import Chart
 
 SUFFIXES = (".png", ".svg", ".pdf")
 COLOURS, DASHES, COLUMNS = 10, ("-", "--", ":", "-."), 3
 
 
-class Curve(NamedTuple):
-    x: np.ndarray
-    y: np.ndarray
-    spread: np.ndarray | None = None
-    """Shaded above and below `y`."""
-
-
-class Panel(NamedTuple):
-    title: str
-    x_label: str
-    curves: Sequence[Curve | None]
-    """One for each name of the legend."""
-
-
-def write_plot(path: Path, names: Sequence[str], panels: Sequence[Panel]) -> None:
+def write_plot(path: Path, charts: Sequence[Chart]) -> None:
+    """The charts share one legend, so lines of one name look alike in all."""
     if path.suffix.lower() not in SUFFIXES:
         raise UserError(f"{path}: not a picture's name. End it in one of {', '.join(SUFFIXES)}.")
-    columns, rows = min(len(panels), COLUMNS), -(-len(panels) // COLUMNS)
+    names = list(dict.fromkeys(line.name for chart in charts for line in chart.lines))
+    columns, rows = min(len(charts), COLUMNS), -(-len(charts) // COLUMNS)
     with matplotlib.rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure((5 * columns, 3.6 * rows + 0.22 * len(names)), layout="constrained")
         lines = {}
-        for position, panel in enumerate(panels, 1):
-            axes = figure.add_subplot(rows, columns, position, title=panel.title, xlabel=panel.x_label)
+        for position, chart in enumerate(charts, 1):
+            axes = figure.add_subplot(rows, columns, position, title=chart.title, xlabel=chart.x.label)
             axes.grid(alpha=0.3)
-            for number, curve in enumerate(panel.curves):
-                if curve is None:
-                    continue
-                x, y, spread = curve
+            for name, x, y, spread in chart.lines:
+                number = names.index(name)
                 colour, dashes = f"C{number % COLOURS}", DASHES[number // COLOURS % len(DASHES)]
-                (lines[number],) = axes.plot(x, y, dashes, color=colour, marker="." if len(x) < 20 else "")
+                (lines[name],) = axes.plot(x, y, dashes, color=colour, marker="." if np.size(x) < 20 else "")
                 if spread is not None:
                     axes.fill_between(x, y - spread, y + spread, color=colour, alpha=0.2, linewidth=0)
-        shown = sorted(lines)
-        figure.legend([lines[n] for n in shown], [names[n] for n in shown], loc="outside lower center", frameon=False)
+        figure.legend([lines[name] for name in names], names, loc="outside lower center", frameon=False)
         with replacing(path) as scratch:
             figure.savefig(scratch, dpi=130)
