@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from classification.data import DataSet, Split
-from classification.inference.classifier import Classifier, Source
-from resight.console import percent, print_table, progress
+from classification.inference.classifier import Classifier, Source, Views
+from resight.console import percent, print_table
 from resight.errors import Problem, UserError
-from resight.options import DeviceOptions
+from resight.prediction.scoring import Batches
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
@@ -91,9 +91,9 @@ def evaluate(
     dataset = DataSet(data)
     if isinstance(model, Classifier) and options:
         raise UserError(f"Give {', '.join(options)} to Classifier.load: this classifier is already loaded.")
-    distributed.join(Runtime.choose(DeviceOptions(device=options.get("device", "auto"))).device)
     classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)
-    trained = [member.description for member in classifier.members]
+    distributed.join(Runtime.choose(classifier.options).device)
+    trained = [member.network.description for member in classifier.members]
     images = dataset.for_scoring(split, trained[0].get("train_split")) if split else dataset.unseen(trained)
     log_left_out(images)
     return score(classifier, images.numbered_as(classifier.classes, "the model"))
@@ -108,24 +108,15 @@ def score(classifier: Classifier, split: Split, tolerant: bool = False) -> Evalu
     """An unreadable image is an error or, if `tolerant`, counts as wrong."""
     shape = len(split), min(GUESSES, len(split.classes))
     guesses, confidences, losses = np.full(shape, -1), np.zeros(shape, np.float32), np.full(len(split), np.nan)
-    # Processes share out whole chunks, so that their number changes no batch, and so no rounding.
-    chunks = classifier.chunks(len(split))
-    results, problems = [], []
-    with progress("Scoring") as show:
-        for number in distributed.my_share(len(chunks)):
-            views, unreadable = split.attempt(lambda index: classifier.views(split.image(index)), chunks[number])
-            problems += unreadable
-            if problems and not tolerant:
-                break
-            if indices := list(views):
-                scores = classifier.probabilities(list(views.values()))
-                best = np.argsort(-scores, kind="stable")[:, :GUESSES].copy()
-                true = scores[np.arange(len(indices)), split.labels[indices]]
-                results.append((indices, best, np.take_along_axis(scores, best, 1), -np.log(true.clip(1e-37))))
-            show((number + 1) / len(chunks), f"{chunks[number].stop} of {len(split)} images")
-    problems = sorted(problem for found in distributed.gather(problems) for problem in found)
-    if problems and (not tolerant or len(problems) == len(split)):
-        raise UserError(problems[0].message)
-    for indices, *values in (result for share in distributed.gather(results) for result in share):
+
+    def classify(indices: list[int], views: list[Views]) -> tuple[Any, ...]:
+        scores = classifier.probabilities(views)
+        best = np.argsort(-scores, kind="stable")[:, :GUESSES].copy()
+        true = scores[np.arange(len(indices)), split.labels[indices]]
+        return indices, best, np.take_along_axis(scores, best, 1), -np.log(true.clip(1e-37))
+
+    batches = Batches(classifier.chunks(len(split)), lambda index: classifier.views(split.image(index)), split.path)
+    results, problems = batches.run(classify, "Scoring", tolerant)
+    for indices, *values in results:
         guesses[indices], confidences[indices], losses[indices] = values
     return Evaluation(split, guesses, confidences, losses, [*split.problems, *problems])

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from classification.evaluation import Evaluation
 from resight.console import percent
 from resight.errors import Problem, UserError
 from resight.report import sections
@@ -14,16 +15,13 @@ from resight.report.charts import Axis, Chart, Line, confusion_matrix
 from resight.report.page import Section, Table, counted, write_page
 from resight.report.pictures import Gallery, Picture, thumbnail
 
-if TYPE_CHECKING:
-    from classification.evaluation import Evaluation
-
 WORST_IMAGES = 24
 CALIBRATION_BINS = 10
 
 
 def write_report(
     path: Path,
-    evaluation: "Evaluation",
+    evaluation: Evaluation,
     history: sections.History = (),
     options: Mapping[str, Any] | None = None,
     problems: Iterable[Problem] = (),
@@ -47,7 +45,7 @@ def write_report(
     write_page(path, "Classification report", f"'{split.name}' of {split.root}: {counts}.", figures, page)
 
 
-def _classes(evaluation: "Evaluation", predicted: np.ndarray) -> Section:
+def _classes(evaluation: Evaluation, predicted: np.ndarray) -> Section:
     names, labels, scores = evaluation.classes, evaluation.labels, list(evaluation.per_class.values())
     images, guesses, hits = (
         np.bincount(values, minlength=len(names)).tolist()
@@ -80,7 +78,7 @@ def _confidence(confidences: np.ndarray, right: np.ndarray) -> Section:
     return Section("Confidence", "How far the probability of the first guess can be trusted.", charts)
 
 
-def _worst_images(evaluation: "Evaluation", readable: np.ndarray) -> Section:
+def _worst_images(evaluation: Evaluation, readable: np.ndarray) -> Section:
     names, guesses, confidences = evaluation.classes, evaluation.guesses[:, 0], evaluation.confidences[:, 0]
     wrong = np.flatnonzero(readable & (guesses != evaluation.labels))
     pictures = []

@@ -10,9 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from backbones import ConvUnit
-from classification.config import ViewOptions
 from classification.data import Split
-from classification.inference.classifier import Classifier, Member
+from classification.inference.classifier import Classifier
 from classification.model import Model
 from resight.report.charts import Line, line_chart
 from resight.report.plots import write_plot
@@ -32,7 +31,7 @@ def layer_responses(model: Model, split: Split, runtime: Runtime) -> np.ndarray:
     units = [unit for unit in model.modules() if isinstance(unit, ConvUnit) and unit.conv.kernel_size == (3, 3)]
     hooks = [unit.register_forward_pre_hook(note) for unit in units]
     try:
-        classifier = Classifier([Member.of(runtime.place(model).eval(), runtime, {})], ViewOptions())
+        classifier = Classifier.of(runtime.place(model), runtime)
         for chunk in classifier.chunks(len(split)):
             classifier.probabilities([classifier.views(split.image(index)) for index in chunk])
     finally:

@@ -18,12 +18,17 @@ log = logging.getLogger("resight")
 SECONDS_BETWEEN_LINES = 20
 
 
+def is_first_process() -> bool:
+    """Of a `torchrun` job: the one that prints and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def percent(fraction: float | None) -> str:
     return "–" if fraction is None else f"{100 * fraction:.1f}"
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    if os.environ.get("RANK", "0") != "0":
+    if not is_first_process():
         return
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for column, title in enumerate(header):

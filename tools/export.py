@@ -1,13 +1,15 @@
 """Write a model as ONNX."""
 
+__lazy_modules__ = ["resight_tools.tasks"]
+
 from collections.abc import Sequence
 from pathlib import Path
 
-import classification
-import detection
+from resight_tools.tasks import find_task
+
 from detection.config import ExportOptions
 from resight.errors import UserError
-from resight.options import Options, cli, flag
+from resight.options import Options, cli
 
 
 class Inputs(Options):
@@ -29,20 +31,10 @@ class Config(ExportOptions, Inputs):
 
 def export(config: Config) -> None:
     """Write a detector or a classifier as one ONNX file for any image size, checked against the PyTorch model."""
-    from detection.model.files import is_detector
-    from resight.export.writing import source_and_target
-
-    options = config.given_beyond(Inputs)
     if config.int8 and not config.data:
         raise UserError("--int8 needs --data: it measures the network's activations on training images.")
-    weights, out = source_and_target(config.model, config.out)
-    int8_data = config.data if config.int8 else None
-    if is_detector(weights):
-        detection.export(weights, out, config.data, int8_data, **options)
-    elif options:
-        raise UserError(f"{weights.source}: is no detector, so it takes no {', '.join(map(flag, options))}.")
-    else:
-        classification.export(weights, out, config.data, int8_data)
+    task, (model,), options = find_task([config.model], config.given_beyond(Inputs))
+    task.export(model, config.out, config.data, config.data if config.int8 else None, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -1,18 +1,18 @@
 """Run models on images, folders or video."""
 
+__lazy_modules__ = ["resight_tools.tasks", "resight.prediction.media"]
+
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import classification
-import detection
+from resight_tools.tasks import find_task
+
 from classification.config import ViewOptions
 from detection.config import DetectorOptions
 from detection.localization.config import StageOptions
+from resight.files import unused_path
 from resight.options import Options, cli
-
-GUESSES = 5
-DRAWN_WITHOUT_THRESHOLD = 0.5
+from resight.prediction.media import annotate
 
 
 class Inputs(Options):
@@ -37,59 +37,9 @@ class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
 
 def predict(config: Config) -> None:
     """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses."""
-    from resight_tools import localizing
-    from resight_tools.tasks import read_models_and_task
-
-    from resight.files import unused_path
-    from resight.prediction.media import Annotator, annotate
-
-    options = config.given_beyond(Inputs)
-    models, task = read_models_and_task(config.model, options)
-    out = config.out or unused_path(Path("runs/predictions"))
-    if task == "localization":
-        return localizing.predict(models, options, config.source, out, config.draw)
-    describe, draw = (_detecting if task == "detection" else _classifying)(models, options)
-    annotate(Annotator(describe, draw if config.draw else None), config.source, out)
-
-
-def _detecting(models: list[Any], options: dict[str, Any]) -> tuple[Any, Any]:
-    import numpy as np
-
-    from resight.drawing import draw_boxes
-
-    detector = detection.Detector.load(models, **options)
-    # A model that was never validated has no threshold, and its faint guesses would bury the picture.
-    least = DRAWN_WITHOUT_THRESHOLD if detector.options.threshold is None else 0
-
-    def describe(images: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [
-            {"boxes": it.boxes.tolist(), "scores": it.scores.tolist(), "labels": it.labels} for it in detector(images)
-        ]
-
-    def draw(image: np.ndarray, found: dict[str, Any]) -> np.ndarray:
-        shown = [
-            (label, score) for label, score in zip(found["labels"], found["scores"], strict=True) if score >= least
-        ]
-        boxes = np.reshape(found["boxes"][: len(shown)], (-1, 4))
-        captions = [f"{label} {score:.2f}" for label, score in shown]
-        return draw_boxes(image, boxes, captions, [detector.classes.index(label) for label, _ in shown])
-
-    return describe, draw
-
-
-def _classifying(models: list[Any], options: dict[str, Any]) -> tuple[Any, Any]:
-    from resight.drawing import draw_caption
-
-    classifier = classification.Classifier.load(models, **options)
-
-    def describe(images: list[Any]) -> list[dict[str, Any]]:
-        return [{"scores": it.scores[:GUESSES].tolist(), "labels": it.labels[:GUESSES]} for it in classifier(images)]
-
-    def draw(image: Any, found: dict[str, Any]) -> Any:
-        guesses = zip(found["labels"], found["scores"], strict=True)
-        return draw_caption(image, [f"{label} {score:.2f}" for label, score in guesses])
-
-    return describe, draw
+    task, models, options = find_task(config.model, config.given_beyond(Inputs))
+    annotator, out = task.predict(models, **options), config.out or unused_path(Path("runs/predictions"))
+    annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

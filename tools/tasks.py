@@ -1,25 +1,36 @@
-"""Which task a model is for, in the commands that take any."""
+"""Finding the task of a model. A localizer meets its classifier here, as tasks don't import each other."""
 
-from collections.abc import Mapping, Sequence
+__lazy_modules__ = ["resight.checkpoints.model_files", "resight.checkpoints.weights"]
+
+from collections.abc import Sequence
 from typing import Any
 
-from classification.config import ClassifierOptions, ViewOptions
-from detection.localization.files import is_localizer
-from detection.model.files import is_detector
+from classification import task as classification
+from classification.config import ViewOptions
+from detection import task as detection
+from detection.localization import task as localization
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import read_models
 from resight.errors import UserError
-from resight.options import flag
+from resight.options import DeviceOptions, flag
+from resight.task import Task
+
+TASKS: tuple[Task, ...] = (localization, detection, classification)
 
 
-def read_models_and_task(sources: Sequence[str], options: Mapping[str, Any]) -> tuple[list[Weights], str]:
-    """The models and their task, once it is clear that none of the options is for another task."""
-    models = read_models(sources)
-    task = "localization" if is_localizer(models[0]) else "detection" if is_detector(models[0]) else "classification"
-    foreign = {
-        "classification": options.keys() - ClassifierOptions.model_fields.keys(),
-        "detection": options.keys() & {*ViewOptions.model_fields, "classifier"},
-    }.get(task)
-    if foreign:
-        raise UserError(f"{models[0].source}: a model for {task} takes no {flag(min(foreign))}. Leave it out.")
-    return models, task
+def find_task(sources: Sequence[str], options: dict[str, Any]) -> tuple[Task, list[Weights], dict[str, Any]]:
+    """The task, the models, and the options as the task takes them. Without models, the metric tells the task."""
+    models, options = read_models(sources) if sources else [], options.copy()
+    if models:
+        task = next(task for task in TASKS if task.owns(models[0]))
+    else:
+        task = localization if options.get("metric") == "ilsvrc-loc" else detection
+    views = ViewOptions.taken_from(options).given() if options.get("classifier") else {}
+    if foreign := options.keys() - task.OPTIONS:
+        source = models[0].source if models else options["predictions"]
+        needs = " without --classifier" if task is localization and foreign <= ViewOptions.model_fields.keys() else ""
+        raise UserError(f"{source}: is for {task.NAME}, and takes no {flag(min(foreign))}{needs}. Leave it out.")
+    if classifiers := options.get("classifier"):
+        hardware = {name: options[name] for name in DeviceOptions.model_fields if name in options}
+        options["classifier"] = classification.load(read_models(classifiers), **views, **hardware)
+    return task, models, options

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import classification
+from classification import task
 from classification.config import TrainConfig
 from resight.options import cli
 
 
 def train(config: TrainConfig) -> None:
     """Train a classifier, or pretrain a backbone for a detector. --data and --out are enough."""
-    classification.train(config).evaluation.print()
+    task.train(config).evaluation.print()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-import detection
+from detection import task
 from detection.config import TrainConfig
 from resight.options import cli
 
 
 def train(config: TrainConfig) -> None:
     """Train a Faster R-CNN on COCO, VOC or YOLO data. --data and --out are enough."""
-    detection.train(config).evaluation.print()
+    task.train(config).evaluation.print()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
-from detection import localization
+from detection.localization import task
 from detection.localization.config import TrainConfig
 from resight.options import cli
 
 
 def train(config: TrainConfig) -> None:
     """Train a per-class RPN, then an R-CNN on its proposals, within one budget. --data and --out are enough."""
-    localization.train(config).evaluation.print()
+    task.train(config).evaluation.print()
 
 
 def main(argv: Sequence[str] | None = None) -> None:

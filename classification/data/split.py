@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -13,8 +12,7 @@ import numpy as np
 from classification.classes import positions
 from resight.data.images import read_image
 from resight.errors import Problem, UserError
-
-MAX_THREADS = 8
+from resight.runtime.threads import attempt
 
 
 @dataclass(frozen=True)
@@ -69,21 +67,4 @@ class Split:
 
     def attempt[T](self, read: Callable[[int], T], indices: Sequence[int]) -> tuple[dict[int, T], list[Problem]]:
         """`read` of each image that is readable, by index and in order, and a problem for each of the others."""
-
-        def outcome(index: int) -> T | Problem:
-            try:
-                return read(index)
-            except UserError as error:
-                return Problem(str(self.path(index)), str(error))
-
-        outcomes = dict(zip(indices, in_threads(outcome, indices), strict=True))
-        problems = [value for value in outcomes.values() if isinstance(value, Problem)]
-        return {index: value for index, value in outcomes.items() if not isinstance(value, Problem)}, problems
-
-
-def in_threads[T](function: Callable[[int], T], indices: Sequence[int]) -> list[T]:
-    """Decoding and resizing release the GIL. A thread takes one long run of indices, as small images take no time."""
-    run = max(1, -(-len(indices) // min(os.cpu_count() or 1, MAX_THREADS)))
-    with ThreadPoolExecutor(MAX_THREADS) as pool:
-        runs = pool.map(lambda start: list(map(function, indices[start : start + run])), range(0, len(indices), run))
-        return [value for values in runs for value in values]
+        return attempt(read, self.path, indices)

@@ -2,24 +2,26 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from itertools import groupby
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 import backbones
-from classification.classes import positions
-from classification.config import ClassifierOptions, ViewOptions
-from classification.data.split import in_threads
+from classification.classes import imagenet_names, positions
+from classification.config import ClassifierOptions
 from classification.inference.views import Framing
 from classification.model import Model, architecture
 from resight.checkpoints.weights import Source, read_models
 from resight.data.images import ImageSource, as_image
 from resight.errors import UserError
 from resight.export.onnx_files import Exported, Session, between, require_cpu
+from resight.prediction.ensemble import members_of
 from resight.runtime.devices import Runtime, explaining_out_of_memory
+from resight.runtime.threads import in_threads
 
 Views = list[list[np.ndarray]]
 """One image's views, for each member."""
@@ -37,40 +39,14 @@ class Prediction:
     """[classes] their probabilities."""
 
 
-@dataclass(frozen=True)
-class Member:
-    """One network, whatever runs it."""
+class Network(NamedTuple):
+    """One classifier, whatever runs it."""
 
     logits: Callable[[np.ndarray], Tensor]
     """uint8 [B, H, W, 3] -> [B, classes], on any device."""
-    classes: Sequence[str]
-    framing: Framing
     pixels_per_pass: int
     description: Mapping[str, Any]
     """The model file's, from which evaluation learns what it was trained on."""
-
-    @classmethod
-    def of(cls, model: Model, runtime: Runtime, description: Mapping[str, Any]) -> Self:
-        """Of a model that is on the runtime's device and whose weights won't change while it is in use."""
-        backbones.fix_weights(model)
-
-        def logits(images: np.ndarray) -> Tensor:
-            with torch.no_grad(), runtime.autocast():
-                return model(torch.from_numpy(images).to(runtime.device))
-
-        return cls(logits, model.classes, model.framing, CPU_PIXELS if runtime.on_cpu else GPU_PIXELS, description)
-
-    @classmethod
-    def of_exported(cls, file: Exported) -> Self:
-        """Only the graph's network, so that it can be shown any views, and several at once."""
-        architecture(file)  # refuses a detector
-        session = Session(between(file.graph, "views", "logits"), file.source)
-        framing = Framing(**{field.name: file.description[field.name] for field in fields(Framing)})
-
-        def logits(images: np.ndarray) -> Tensor:
-            return torch.from_numpy(session(images)[0])
-
-        return cls(logits, file.description["classes"], framing, CPU_PIXELS, file.description)
 
     def probabilities(self, views: list[np.ndarray]) -> Tensor:
         """[len(views), classes]. Neighbours of one shape share a pass."""
@@ -81,30 +57,55 @@ class Member:
         return torch.cat(logits).float().softmax(1).cpu()
 
 
+type Loaded = tuple[Network, Framing, Sequence[str]]
+
+
+def _on_torch(model: Model, runtime: Runtime, description: Mapping[str, Any]) -> Loaded:
+    backbones.fix_weights(model)
+    pixels = CPU_PIXELS if runtime.on_cpu else GPU_PIXELS
+    return Network(partial(_torch_logits, model, runtime), pixels, description), model.framing, model.classes
+
+
+def _torch_logits(model: Model, runtime: Runtime, images: np.ndarray) -> Tensor:
+    with torch.no_grad(), runtime.autocast():
+        return model(torch.from_numpy(images).to(runtime.device))
+
+
+def _exported(file: Exported) -> Loaded:
+    """Only the graph's network, so that it can be shown any views, and several at once."""
+    architecture(file)  # refuses a detector
+    logits = partial(_exported_logits, Session(between(file.graph, "views", "logits"), file.source))
+    framing = Framing(**{field.name: file.description[field.name] for field in fields(Framing)})
+    return Network(logits, CPU_PIXELS, file.description), framing, file.description["classes"]
+
+
+def _exported_logits(session: Session, images: np.ndarray) -> Tensor:
+    return torch.from_numpy(session(images)[0])
+
+
 class Classifier:
     """Probabilities are averaged over each member's views, and then over the members."""
 
-    def __init__(self, members: Sequence[Member], options: ViewOptions) -> None:
-        self.members, self.options = members, options
-        self.classes = list(members[0].classes)
-        self._columns = [positions(self.classes, member.classes) for member in members]
-        for number, (member, columns) in enumerate(zip(members, self._columns, strict=True), 1):
-            if sorted(columns) != list(range(len(member.classes))):
-                raise UserError(f"Model {number} has other classes than the first. An ensemble needs the same in all.")
+    def __init__(self, models: Sequence[Loaded], options: ClassifierOptions) -> None:
+        self.members, self.classes, self.options = members_of(models, positions), list(models[0][2]), options
 
     @classmethod
     def load(cls, source: Source | Sequence[Source], **options: Any) -> Self:
         """From a model file, run folder, hub name or state dict file, or a list of them. See `ClassifierOptions`."""
         chosen = ClassifierOptions(**options)
-        runtime = Runtime.choose(chosen)
-        members = []
+        runtime, models = Runtime.choose(chosen), []
         for weights in read_models(source):
             if isinstance(weights, Exported):
                 require_cpu(chosen, weights.source)
-                members.append(Member.of_exported(weights))
+                models.append(_exported(weights))
             else:
-                members.append(Member.of(runtime.place(Model.of(weights)), runtime, weights.description))
-        return cls(members, chosen)
+                models.append(_on_torch(runtime.place(Model.of(weights)), runtime, weights.description))
+        return cls(models, chosen)
+
+    @classmethod
+    def of(cls, model: Model, runtime: Runtime) -> Self:
+        """Of a model that is on the runtime's device and whose weights won't change while it is in use."""
+        return cls([_on_torch(model, runtime, {})], ClassifierOptions(device=str(runtime.device)))
 
     @overload
     def __call__(self, images: ImageSource) -> Prediction: ...
@@ -114,30 +115,46 @@ class Classifier:
         """Classify a path or an RGB array, or each of a list of them."""
         if not isinstance(images, list | tuple):
             return self([images])[0]
-        predictions = []
-        for chunk in self.chunks(len(images)):
-            for scores in self.probabilities(in_threads(lambda index: self.views(as_image(images[index])), chunk)):
-                order = np.argsort(-scores, kind="stable")
-                predictions.append(Prediction([self.classes[index] for index in order], scores[order]))
-        return predictions
+        orders = np.argsort(-(scores := self._scores(images)), kind="stable")
+        return [
+            Prediction([self.classes[i] for i in order], own[order]) for own, order in zip(scores, orders, strict=True)
+        ]
+
+    def scores_of(self, classes: Sequence[str]) -> Callable[[list[np.ndarray]], np.ndarray]:
+        """For a localizer: RGB images -> [images, len(classes)] the probabilities of those classes."""
+        columns = positions(classes, self.classes)
+        if unknown := [name for name, column in zip(classes, columns, strict=True) if column < 0]:
+            raise UserError(
+                f"--classifier lacks {len(unknown)} of the localizer's {len(columns)} classes "
+                f"({', '.join(unknown[:5])}). Give one that was trained on the same classes."
+            )
+        return lambda images: self._scores(images)[:, columns]
+
+    def readable_names(self, classes: Sequence[str]) -> dict[str, str]:
+        """With words in place of WordNet's ids."""
+        return {name: imagenet_names().get(name, name) for name in classes}
+
+    def _scores(self, images: Sequence[ImageSource]) -> np.ndarray:
+        views = (in_threads(lambda i: self.views(as_image(images[i])), chunk) for chunk in self.chunks(len(images)))
+        return np.concatenate([np.empty((0, len(self.classes)), np.float32), *map(self.probabilities, views)])
 
     def chunks(self, count: int) -> list[range]:
         """`range(count)` in runs of as many images as are worth holding at once."""
-        first, options = self.members[0], self.options
-        pixels = 2 * sum(side**2 for side in options.dense_sizes) or options.crops * first.framing.image_size**2
-        length = max(1, PASSES_PER_CHUNK * first.pixels_per_pass // pixels)
+        (network, framing, _), options = self.members[0], self.options
+        pixels = 2 * sum(side**2 for side in options.dense_sizes) or options.crops * framing.image_size**2
+        length = max(1, PASSES_PER_CHUNK * network.pixels_per_pass // pixels)
         return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
     def views(self, image: np.ndarray) -> Views:
-        made = {framing: framing.views(image, self.options) for framing in {member.framing for member in self.members}}
-        return [made[member.framing] for member in self.members]
+        made = {framing: framing.views(image, self.options) for framing in {member.options for member in self.members}}
+        return [made[member.options] for member in self.members]
 
     def probabilities(self, images: Sequence[Views]) -> np.ndarray:
         """[len(images), classes]."""
         total = np.zeros((len(images), len(self.classes)), np.float32)
         with explaining_out_of_memory("Use smaller --dense-sizes, or fewer models."):
-            for number, (member, columns) in enumerate(zip(self.members, self._columns, strict=True)):
-                scores = member.probabilities([view for views in images for view in views[number]])
+            for number, (network, _, columns) in enumerate(self.members):
+                scores = network.probabilities([view for views in images for view in views[number]])
                 total += scores.view(len(images), -1, len(columns)).mean(1).numpy()[:, columns]
         if not np.isfinite(total).all():
             raise UserError("The model's scores are not finite. Try --precision fp32, or train it with a lower --lr.")

@@ -13,7 +13,7 @@ from classification.config import TrainConfig, ViewOptions
 from classification.data import DataSet, Split
 from classification.data.cifar import download
 from classification.evaluation import Evaluation, log_left_out, score
-from classification.inference.classifier import Classifier, Member
+from classification.inference.classifier import Classifier
 from classification.inference.views import Framing
 from classification.model import Model, Normalise, framing_of
 from classification.report import write_report
@@ -89,9 +89,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
         load=loader,
         in_memory=loader.held is not None,
         replayable=backbones.is_built_in(model.backbone) and not (config.mixup or config.cutmix),
-        validate=lambda learner: score(
-            Classifier([Member.of(learner.model, runtime, {})], ViewOptions()), validation, tolerant=True
-        ),
+        validate=lambda learner: score(Classifier.of(learner.model, runtime), validation, tolerant=True),
         val_size=len(validation),
         save=lambda learner, path, _: learner.model.save(path, **splits),
         metric="top1",

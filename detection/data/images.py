@@ -26,17 +26,6 @@ def read_annotated(split: Annotations, index: int) -> np.ndarray:
     return image
 
 
-def read_each(split: Annotations, problems: list[Problem], indices: list[int]) -> dict[int, np.ndarray]:
-    """The images by index. Unreadable ones go to `problems`."""
-    images = {}
-    for index in indices:
-        try:
-            images[index] = read_annotated(split, index)
-        except UserError as error:
-            problems.append(Problem(str(split.files[index]), str(error)))
-    return images
-
-
 def check_sizes(split: Annotations) -> None:
     """Compare the headers of the images, or of an even sample of them, with the annotations."""
 

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detection.config import ScoringOptions
-from detection.evaluation.running import detect_split, fitted_to, prepare, write_results
-from detection.evaluation.scoring import Evaluation, scored
+from detection.evaluation.limits import fitted_to
+from detection.evaluation.results import write_results
+from detection.evaluation.running import detect_split
+from detection.evaluation.scoring import Evaluation, prepare, scored
 from detection.inference.detector import Detector
+from detection.inference.pipeline import ADDITIONS
 from detection.model.files import SavedDetector
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import Source, read_models
@@ -62,12 +65,12 @@ def ablate(
     """Score each addition on top of those before it.
 
     The first model is the baseline. Context is trained, so its row switches to the first model that has it.
-    Several models end as an ensemble. The options are those of `evaluate`; `flip` adds a row.
+    Several models end as an ensemble. The options are those of `evaluate`; a further addition like `flip` adds a row.
     """
     if fixed := {"refine", "multi_scale"} & options.keys():
         raise UserError(f"--ablate turns {' and '.join(sorted(fixed))} on in turn. Leave that option out.")
     scoring = ScoringOptions.taken_from(options)
-    flip, models = options.pop("flip", False), read_models(model)
+    further, models = [name for name in ADDITIONS if options.pop(name, False)], read_models(model)
     _, truth = prepare(models, data, split, **options)
     with_context = [weights for weights in models if SavedDetector.of(weights).architecture.context]
 
@@ -87,8 +90,7 @@ def ablate(
         rows.append(row("+ context", with_context[:1]))
     best = (with_context or models)[:1]
     rows.append(row("+ multi-scale", best, multi_scale=True))
-    if flip:
-        rows.append(row("+ flip", best, flip=True))
+    rows += [row(f"+ {name.replace('_', '-')}", best, **{name: True}) for name in further]
     if len(models) > 1:
         rows.append(row(f"+ ensemble of {len(models)}", models))
     ablation = Ablation(rows)

@@ -1,22 +1,35 @@
 """Scoring a detector, or a file of its predictions, on labelled images."""
 
+# Scoring a file needs no torch.
+__lazy_modules__ = [
+    "detection.evaluation.running",
+    "detection.inference.detector",
+    "resight.checkpoints.weights",
+    "resight.runtime",
+    "resight.runtime.devices",
+]
+
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from detection.config import ScoringOptions
 from detection.data import Annotations, Predictions, read_predictions, read_split
+from detection.data.training_splits import unseen_split
 from detection.diagnosis import best_f1_threshold
+from detection.evaluation.limits import fitted_to
+from detection.evaluation.results import write_results
+from detection.evaluation.running import check_classes, detect_split
+from detection.inference.detector import Detector
 from detection.metrics import Scores, score
+from resight.checkpoints.weights import Source
 from resight.console import percent, print_table
 from resight.errors import Problem, UserError
-
-if TYPE_CHECKING:
-    from detection.inference.detector import Detector
-    from resight.checkpoints.weights import Source
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 
 MAX_PRINTED_CLASSES = 100
 
@@ -54,7 +67,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: "Detector | Source | Sequence[Source] | None" = None,
+    model: Detector | Source | Sequence[Source] | None = None,
     data: str | os.PathLike[str] = ".",
     split: str | None = None,
     predictions: str | os.PathLike[str] | None = None,
@@ -75,8 +88,6 @@ def evaluate(
         if options:
             raise UserError(f"{predictions}: is scored as it is, so it takes no {', '.join(options)}.")
         return scored(truth, read_predictions(Path(predictions), truth), scoring, limit)
-    from detection.evaluation.running import detect_split, prepare, write_results  # scoring a file needs no torch
-
     assert model is not None
     detector, truth = prepare(model, data, split, **options)
     found = detect_split(detector, truth).predictions
@@ -85,6 +96,17 @@ def evaluate(
         if not truth.labelled:
             return Evaluation(truth, found, Scores({}, {}, None, {}))
     return scored(truth, found, scoring, detector.options.max_detections)
+
+
+def prepare(
+    model: Detector | Source | Sequence[Source], data: str | os.PathLike[str], split: str | None, **options: Any
+) -> tuple[Detector, Annotations]:
+    """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
+    detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
+    distributed.join(Runtime.choose(detector.options).device)
+    truth = read_split(Path(data), split) if split else unseen_split(Path(data), detector.validated)
+    check_classes(detector.classes, truth)
+    return fitted_to(detector, truth), truth
 
 
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self, overload
 
 import numpy as np
@@ -12,7 +13,7 @@ import backbones
 from detection.config import DetectorOptions
 from detection.data import match_classes
 from detection.inference.exported import require_unchanged, runner
-from detection.inference.pipeline import Member, detect
+from detection.inference.pipeline import Members, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.model import FasterRCNN
@@ -23,6 +24,7 @@ from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.export.onnx_files import Exported
 from resight.options import DeviceOptions
+from resight.prediction.ensemble import Member, members_of
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 
 GPU_BATCH = 8
@@ -73,32 +75,23 @@ class Detector:
         hardware = DetectorOptions(**options).only(DeviceOptions)
         runtime = Runtime.choose(hardware)
         models = [SavedDetector.of(weights) for weights in files]
-        members = []
+        loaded = []
         for model in models:
-            first, classes = models[0], model.architecture.classes
-            columns = [column for column in match_classes(first.architecture.classes, classes) if column is not None]
-            if not len(columns) == len(classes) == len(first.architecture.classes):
-                raise UserError(f"{model.source}: has other classes than {first.source}. An ensemble needs the same.")
-            if model.output.tile != first.output.tile and "tile" not in options:
-                raise UserError(f"{model.source}: was trained on other tiles than {first.source}. Give --tile.")
+            if model.output.tile != models[0].output.tile and "tile" not in options:
+                raise UserError(f"{model.source}: was trained on other tiles than {models[0].source}. Give --tile.")
             saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
-            members.append(Member(runtime.place(model.build()), saved, columns))
+            loaded.append((runtime.place(model.build()), saved, model.architecture.classes))
+        members = members_of(loaded, match_classes)
         validated = [model.validated for model in models]
         return replace(cls.of(members, runtime), validated=validated).with_options(**options)
 
     @classmethod
-    def of(cls, members: Sequence[Member], runtime: Runtime) -> Self:
+    def of(cls, members: Members, runtime: Runtime) -> Self:
         """Of networks that are on the runtime's device, and whose weights won't change while it is in use."""
         for member in members:
             backbones.fix_weights(member.network)
-
-        def run(images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
-            chosen = [member._replace(options=member.options.model_copy(update=given)) for member in members]
-            with runtime.autocast():
-                found = detect(chosen, [torch.from_numpy(image).to(runtime.device) for image in images])
-            return [Found(*(column.cpu() for column in detections)) for detections in found]
-
-        return cls(members[0].network.architecture.classes, members[0].options, run, 1 if runtime.on_cpu else GPU_BATCH)
+        (network, options, _), batch_size = members[0], 1 if runtime.on_cpu else GPU_BATCH
+        return cls(network.architecture.classes, options, partial(_run, members, runtime), batch_size)
 
     @classmethod
     def _of_exported(cls, file: Exported) -> Self:
@@ -153,6 +146,13 @@ class Detector:
                 batch = indices[first : first + self.batch_size]
                 found.update(zip(batch, self.run([images[index] for index in batch], given), strict=True))
         return [found[index] for index in range(len(images))]
+
+
+def _run(members: Members, runtime: Runtime, images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+    chosen = [member._replace(options=member.options.model_copy(update=given)) for member in members]
+    with runtime.autocast():
+        found = detect(chosen, [torch.from_numpy(image).to(runtime.device) for image in images])
+    return [Found(*(column.cpu() for column in detections)) for detections in found]
 
 
 def detector_of(network: FasterRCNN, options: DetectorOptions, runtime: Runtime) -> Detector:

@@ -1,6 +1,7 @@
 """The whole test-time system, put together from the options."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -8,48 +9,85 @@ from torch import Tensor
 
 from detection.config import DetectorOptions
 from detection.inference import scorers
+from detection.inference.scorers import Pyramid, Scorer
 from detection.inference.selection import Found, select
 from detection.model import FasterRCNN, Regions
 from resight.errors import UserError
+from resight.prediction.ensemble import Member
 
 DEFAULT_SCALES = {"c4": (1 / 3, 2 / 3, 1.0, 4 / 3, 5 / 3), "fpn": (1.0, 4 / 3)}
 
+type Members = Sequence[Member[FasterRCNN, DetectorOptions]]
+"""Options that concern the whole ensemble are read from the first member's."""
 
-class Member(NamedTuple):
-    network: FasterRCNN
-    options: DetectorOptions
-    """Its own size and proposal counts. What concerns the whole ensemble is read from the first member's."""
-    columns: list[int]
-    """For each of the ensemble's classes, its index among this network's."""
+
+class Scene:
+    """A batch of images, and each member's features of it."""
+
+    def __init__(self, members: Members, images: Sequence[Tensor]) -> None:
+        self.members, self.images, self.options = members, images, members[0].options
+        self.pyramids = [
+            scorers.image_pyramid(network, images, [options.scale(*image.shape[:2]) for image in images])
+            for network, options, _ in members
+        ]
+
+    def ensemble(self, scorer: Callable[[FasterRCNN, DetectorOptions, Pyramid], Scorer]) -> Scorer:
+        pairs = zip(self.members, self.pyramids, strict=True)
+        return scorers.averaged([scorers.reordered(scorer(m.network, m.options, it), m.columns) for m, it in pairs])
+
+
+type Method = Callable[[Scene], Scorer]
+
+
+def single_scale(scene: Scene) -> Scorer:
+    return scene.ensemble(lambda network, _, pyramid: scorers.single_scale(network, pyramid(1.0)))
+
+
+def multi_scale(_: Method, scene: Scene) -> Scorer:
+    def scorer(network: FasterRCNN, options: DetectorOptions, pyramid: Pyramid) -> Scorer:
+        factors = options.scales or DEFAULT_SCALES[network.architecture.arch]
+        return scorers.multi_scale(network, pyramid, factors, options.size)
+
+    return scene.ensemble(scorer)
+
+
+def flip(method: Method, scene: Scene) -> Scorer:
+    mirror = method(Scene(scene.members, [image.flip(1) for image in scene.images]))
+    return scorers.averaged([method(scene), scorers.mirrored(mirror, scene.pyramids[0](1.0).extent)])
+
+
+def refine(method: Method, scene: Scene) -> Scorer:
+    return scorers.refined(method(scene), scene.options.refine_above)
+
+
+class Addition(NamedTuple):
+    apply: Callable[[Method, Scene], Scorer]
+    """Is given the additions before it as one method."""
+    settings: tuple[str, ...] = ()
+    """The options that do nothing without it."""
+
+
+ADDITIONS = {
+    "multi_scale": Addition(multi_scale, ("scales",)),
+    "flip": Addition(flip),
+    "refine": Addition(refine, ("refine_nms", "refine_above")),
+}
+"""By the field of `AdditionOptions` that turns each on, innermost first."""
 
 
 @torch.no_grad()
-def detect(members: Sequence[Member], images: Sequence[Tensor]) -> list[Found]:
+def detect(members: Members, images: Sequence[Tensor]) -> list[Found]:
     """images: B × uint8 RGB [height, width, 3], all of one shape, so that none is padded for another's sake."""
-    options = members[0].options
-    proposals, heads = [], []
-    for member in members:
-        pyramid = _pyramid(member, images)
-        proposals.append(member.network.propose(pyramid(1.0), member.options.candidates, member.options.proposals))
-        heads.append(_scorer(member, pyramid))
-        if options.flip:
-            mirror_pyramid = _pyramid(member, [image.flip(1) for image in images])
-            heads.append(scorers.mirrored(_scorer(member, mirror_pyramid), pyramid(1.0).extent))
-    scorer = scorers.averaged(heads)
-    scored = (scorers.refined(scorer, options.refine_above) if options.refine else scorer)(Regions.joined(proposals))
+    scene = Scene(members, images)
+    proposals = [
+        network.propose(pyramid(1.0), options.candidates, options.proposals)
+        for (network, options, _), pyramid in zip(members, scene.pyramids, strict=True)
+    ]
+    method: Method = single_scale
+    for name, addition in ADDITIONS.items():
+        if getattr(scene.options, name):
+            method = partial(addition.apply, method)
+    scored = method(scene)(Regions.joined(proposals))
     if scored.scores.isnan().any():
         raise UserError("The model's scores are not finite. Try --precision fp32, or train it with a lower --lr.")
-    return select(scored, len(images), options)
-
-
-def _pyramid(member: Member, images: Sequence[Tensor]) -> scorers.Pyramid:
-    scales = [member.options.scale(image.shape[0], image.shape[1]) for image in images]
-    return scorers.image_pyramid(member.network, images, scales)
-
-
-def _scorer(member: Member, pyramid: scorers.Pyramid) -> scorers.Scorer:
-    network, options, columns = member
-    if options.multi_scale:
-        factors = options.scales or DEFAULT_SCALES[network.architecture.arch]
-        return scorers.reordered(scorers.multi_scale(network, pyramid, factors, options.size), columns)
-    return scorers.reordered(scorers.single_scale(network, pyramid(1.0)), columns)
+    return select(scored, len(images), scene.options)

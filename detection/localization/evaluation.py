@@ -1,25 +1,22 @@
 """Scoring localizers, or a file of detections, by ILSVRC's rule."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.data import Annotations, Predictions, match_classes, read_predictions, read_split
-from detection.data.images import read_each
+from detection.data import Annotations, Predictions, read_predictions, read_split
 from detection.data.training_splits import unseen_split
-from detection.evaluation.running import check_classes
+from detection.evaluation.running import batches_of, check_classes, relabelling
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
 from resight.checkpoints.weights import Source
-from resight.console import percent, print_table, progress
+from resight.console import percent, print_table
 from resight.errors import Problem, UserError
 from resight.runtime import distributed
-from resight.runtime.threads import prefetched
 
 IMAGES_AT_ONCE = 16
 HEADER = ("Method", "Network", "Testing", "Error, true class", "Top-5 error, predicted classes")
@@ -97,7 +94,7 @@ def evaluate(
     assert model is not None
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
     distributed.join(localizer.runtime.device)
-    validated = [member.validated for member in localizer.members]
+    validated = [member.network.validated for member in localizer.members]
     truth = read_split(Path(data), split) if split else unseen_split(Path(data), validated)
     check_classes(localizer.classes, _with_examples(truth))
     return score_split(localizer, truth, classify)
@@ -107,29 +104,25 @@ def score_split(
     localizer: Localizer, truth: Annotations, classify: ClassScores | None = None, tolerant: bool = False
 ) -> Evaluation:
     """An unreadable image is an error or, if `tolerant`, a miss."""
-    own = _relabelling(truth.classes, localizer.classes)
+    own = relabelling(truth.classes, localizer.classes)
     examples = Examples.of(truth)
     known = Examples(*(column[own[examples.labels] >= 0] for column in (examples.images, own[examples.labels])))
-    problems: list[Problem] = []
-    parts = []
-    for indices, images in read_chunks(truth, np.argsort(np.divide(*truth.sizes.T), kind="stable"), problems):
-        if problems and not tolerant:
-            break
+
+    def localize(batch: list[int], images: list[np.ndarray]) -> tuple[tuple[np.ndarray, ...], dict[Row, np.ndarray]]:
         # [images, K]. A class that is both true and guessed is localized once.
-        true, scores = np.zeros((len(images), len(localizer.classes)), bool), None
+        indices, true, scores = np.array(batch), np.zeros((len(images), len(localizer.classes)), bool), None
         true[known.within(indices)] = True
         guessed = np.zeros_like(true)
         if classify:
             np.put_along_axis(guessed, likeliest(scores := classify(images)), True, 1)
         asked = owners, labels = np.nonzero(true | guessed)
         columns = indices[owners], labels, np.ones(len(labels)) if scores is None else scores[asked], guessed[asked]
-        parts.append((columns, localizer.table(Queries(images, owners, labels))))
-    shares = distributed.gather((parts, problems))
-    parts, problems = [it for share in shares for it in share[0]], sorted(it for share in shares for it in share[1])
-    if problems and not (tolerant and parts):
-        raise UserError(problems[0].message)
+        return columns, localizer.table(Queries(images, owners, labels))
+
+    by_aspect = np.argsort(np.divide(*truth.sizes.T), kind="stable")
+    parts, problems = batches_of(truth, by_aspect, IMAGES_AT_ONCE).run(localize, "Localizing", tolerant)
     owners, labels, scores, guessed = map(np.concatenate, zip(*(columns for columns, _ in parts), strict=True))
-    labels, misses = _relabelling(localizer.classes, truth.classes)[labels], {}
+    labels, misses = relabelling(localizer.classes, truth.classes)[labels], {}
     for row in parts[0][1]:
         found = Predictions(owners, np.concatenate([table[row] for _, table in parts]), scores, labels)
         oracle, guesses = found.take(labels >= 0), found.take(guessed & (labels >= 0)) if classify else None
@@ -137,27 +130,10 @@ def score_split(
     return Evaluation(truth, misses, oracle, guesses, problems)
 
 
-def read_chunks(
-    split: Annotations, order: np.ndarray, problems: list[Problem], title: str = "Localizing"
-) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """This process's share of the images, a few at a time, with their indices. Unreadable ones go to `problems`."""
-    chunks = np.split(order, range(IMAGES_AT_ONCE, len(order), IMAGES_AT_ONCE))
-    mine = [chunks[number].tolist() for number in distributed.my_share(len(chunks))]
-    with progress(title) as show:
-        for done, images in enumerate(prefetched(partial(read_each, split, problems), mine, ahead=2), 1):
-            if images:
-                yield np.array(list(images)), list(images.values())
-            show(done / len(mine), f"{len(order)} images")
-
-
 def _with_examples(truth: Annotations) -> Annotations:
     if not len(Examples.of(truth).images):
         raise UserError(f"{truth.source}: '{truth.name}' has no labels. Choose another split, or use predict.")
     return truth
-
-
-def _relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    return np.array([-1 if place is None else place for place in match_classes(names, known)])
 
 
 def _share(misses: np.ndarray | None) -> float | None:

@@ -14,7 +14,7 @@ from resight.data.splits import Validated
 from resight.errors import UserError
 
 
-class Member(NamedTuple):
+class SavedLocalizer(NamedTuple):
     """One localizer, as its file holds it."""
 
     architecture: LocalizerArchitecture
@@ -26,7 +26,7 @@ class Member(NamedTuple):
     rcnn: RegionCNN | None = None
 
     @classmethod
-    def of(cls, weights: Weights) -> "Member":
+    def of(cls, weights: Weights) -> "SavedLocalizer":
         if not is_localizer(weights):
             raise UserError(f"{weights.source}: not a localizer. Train one with train_loc.")
         tensors, described = dict(weights.tensors), weights.description

@@ -13,7 +13,7 @@ import backbones
 from detection.data import match_classes
 from detection.inference.detector import Detections
 from detection.localization.config import LocalizerOptions, SearchOptions
-from detection.localization.files import Member
+from detection.localization.files import SavedLocalizer
 from detection.localization.windows import around, view, warp
 from detection.metrics.ilsvrc import GUESSES
 from detection.model.structures import clipped
@@ -21,6 +21,7 @@ from detection.model.suppression import NMS_IOU
 from resight.checkpoints.weights import Source, read_models
 from resight.data.images import ImageSource, as_image
 from resight.errors import UserError
+from resight.prediction import ensemble
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 
 CANDIDATES_PER_PROPOSAL = 8
@@ -28,6 +29,7 @@ VOTING_IOU = 0.5
 CPU_PIXELS, GPU_PIXELS = 4 * 224**2, 256 * 224**2
 """In one pass."""
 
+type Member = ensemble.Member[SavedLocalizer, SearchOptions]
 ClassScores = Callable[[list[np.ndarray]], np.ndarray]
 """RGB images -> [images, K] a classifier's scores, in the order of the localizer's classes."""
 
@@ -79,22 +81,21 @@ class Row(NamedTuple):
 class Localizer:
     """One model or an ensemble, whose members pool their candidates and average their R-CNNs."""
 
-    def __init__(self, members: Sequence[Member], runtime: Runtime, **options: Any) -> None:
+    def __init__(self, models: Sequence[SavedLocalizer], runtime: Runtime, **options: Any) -> None:
         self.options, self.runtime = LocalizerOptions(**options), runtime
         given = self.options.given(*SearchOptions.model_fields)
-        self.members = [member._replace(search=member.search.changed(**given)) for member in members]
-        self.classes, self.class_ids = members[0].architecture.classes, members[0].architecture.class_ids
+        loaded = [(model, model.search.changed(**given), model.architecture.classes) for model in models]
+        self.members = ensemble.members_of(loaded, match_classes)
+        self.classes, self.class_ids = models[0].architecture.classes, models[0].architecture.class_ids
         self._pixels = CPU_PIXELS if runtime.on_cpu else GPU_PIXELS
-        for number, member in enumerate(members, 1):
-            if member.architecture.classes != self.classes:
-                raise UserError(f"Model {number} has other classes than the first. An ensemble needs the same in all.")
-            backbones.fix_weights(runtime.place(member.networks))
+        for model in models:
+            backbones.fix_weights(runtime.place(model.networks))
 
     @classmethod
     def load(cls, source: Source | Sequence[Source], **options: Any) -> Self:
         """From a model file or run folder, or a list of them. See `LocalizerOptions`."""
         runtime = Runtime.choose(LocalizerOptions(**options))
-        return cls([Member.of(weights) for weights in read_models(source)], runtime, **options)
+        return cls([SavedLocalizer.of(weights) for weights in read_models(source)], runtime, **options)
 
     def __call__(self, image: ImageSource, classes: str | Sequence[str]) -> np.ndarray:
         """[len(classes), 4] a box for each of the named classes."""
@@ -122,10 +123,12 @@ class Localizer:
 
     def table(self, queries: Queries) -> dict[Row, np.ndarray]:
         """The boxes [Q, 4] of the baseline, of each model's stages, and of the ensemble's."""
-        rows = {Row("mean box", "–", "–"): (self.members[0].mean_boxes[queries.labels] * queries.extents()).numpy()}
+        rows = {
+            Row("mean box", "–", "–"): (self.members[0].network.mean_boxes[queries.labels] * queries.extents()).numpy()
+        }
         found = []
         for number, member in enumerate(self.members, 1):
-            name = member.architecture.backbone + (f" ({number})" if len(self.members) > 1 else "")
+            name = member.network.architecture.backbone + (f" ({number})" if len(self.members) > 1 else "")
             crop = self._rpn(member, queries, dense=False)
             rows[Row("RPN", name, "1 crop")] = _answers(crop)
             found.append(self._rpn(member, queries, dense=True) if self.options.dense else crop)
@@ -140,17 +143,16 @@ class Localizer:
         views = [view(image, side, whole) for image in queries.images]
         windows = torch.tensor(np.array([window for window, _ in views]), dtype=torch.float32).view(-1, 4)
         by_size, found, extents = defaultdict(list), dict[int, Candidates](), queries.extents()
+        columns, count = np.array(member.columns), CANDIDATES_PER_PROPOSAL * member.options.proposals
         for image in np.unique(queries.owners).tolist():
             by_size[views[image][1]].append(image)
         for size, alike in by_size.items():
             for images in self._passes(np.array(alike), *size):
                 asked = np.flatnonzero(np.isin(queries.owners, images))
                 pixels = np.stack([warp(queries.images[image], views[image][0], *size) for image in images])
-                batch, owners, labels = map(
-                    self._moved, (pixels, np.searchsorted(images, queries.owners[asked]), queries.labels[asked])
-                )
+                inputs = pixels, np.searchsorted(images, queries.owners[asked]), columns[queries.labels[asked]]
                 with self.runtime.autocast(), explaining_out_of_memory("Lower --short-sides."):
-                    best = member.rpn.best(batch, owners, labels, CANDIDATES_PER_PROPOSAL * member.search.proposals)
+                    best = member.network.rpn.best(*map(self._moved, inputs), count)
                 corner, end = windows[queries.owners[asked], None].chunk(2, 2)
                 boxes = best[0].cpu() * ((end - corner) / torch.tensor(size)).tile(2) + corner.tile(2)
                 boxes = clipped(boxes, extents[asked, None])
@@ -158,7 +160,7 @@ class Localizer:
         return [found[query] for query in range(len(queries.labels))]
 
     def _rpn(self, member: Member, queries: Queries, dense: bool) -> list[Candidates]:
-        sides = member.search.short_sides if dense else [member.architecture.size]
+        sides = member.options.short_sides if dense else [member.network.architecture.size]
         return Candidates.joined([self.candidates(member, queries, side, dense) for side in sides])
 
     def _rows(
@@ -166,8 +168,8 @@ class Localizer:
     ) -> Iterator[tuple[Row, np.ndarray]]:
         testing = "dense" if self.options.dense else "1 crop"
         yield Row("RPN", name, testing), _answers(found)
-        if scorers := [member for member in members if member.rcnn and self.options.rcnn]:
-            proposals = [own.proposals(max(member.search.proposals for member in scorers)) for own in found]
+        if scorers := [member for member in members if member.network.rcnn and self.options.rcnn]:
+            proposals = [own.proposals(max(member.options.proposals for member in scorers)) for own in found]
             yield Row("RPN + R-CNN", name, testing), _answers(self._rescored(scorers, queries, proposals))
 
     def _rescored(self, members: Sequence[Member], queries: Queries, proposals: list[Candidates]) -> list[Candidates]:
@@ -184,14 +186,15 @@ class Localizer:
     @torch.no_grad()
     def _rcnn(self, member: Member, queries: Queries, regions: Tensor) -> Candidates:
         """The new box and score of one region [Q, 4] for each query."""
-        assert member.rcnn
-        side, windows, outputs = member.architecture.region_size, around(regions.numpy()), []
+        rcnn, labels = member.network.rcnn, np.array(member.columns)[queries.labels]
+        assert rcnn
+        side, windows, outputs = member.network.architecture.region_size, around(regions.numpy()), []
         for part in self._passes(np.arange(len(regions)), side, side):
             pixels = np.stack([warp(queries.images[queries.owners[i]], windows[i], side, side) for i in part])
             with self.runtime.autocast():
-                outputs.append(member.rcnn.predict(self._moved(pixels), self._moved(queries.labels[part]))[:, 0])
+                outputs.append(rcnn.predict(self._moved(pixels), self._moved(labels[part]))[:, 0])
         logits, deltas = torch.cat(outputs).cpu().split([1, 4], 1)
-        return Candidates(member.rcnn.coder.decode_single(deltas, regions), logits[:, 0].sigmoid())
+        return Candidates(rcnn.coder.decode_single(deltas, regions), logits[:, 0].sigmoid())
 
     def _passes(self, items: np.ndarray, width: int, height: int) -> list[np.ndarray]:
         count = max(1, self._pixels // (width * height))

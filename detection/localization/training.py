@@ -15,9 +15,10 @@ import torch
 import backbones
 from detection.data import Annotations, read_training
 from detection.data.images import check_sizes, without_copies
+from detection.evaluation.running import batches_of
 from detection.localization.config import InputOptions, LocalizerArchitecture, SearchOptions, TrainConfig, fitted
-from detection.localization.evaluation import Evaluation, read_chunks, score_split
-from detection.localization.files import Member, backbone_of, is_localizer
+from detection.localization.evaluation import IMAGES_AT_ONCE, Evaluation, score_split
+from detection.localization.files import SavedLocalizer, backbone_of, is_localizer
 from detection.localization.loading import ExampleLoader, mean_boxes
 from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
@@ -68,7 +69,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         rpn = ClassRPN(architecture, copy.deepcopy(backbone))
         rpn.sampled, rpn.ious = config.anchors, config.anchor_ious
         rpn.trunk.freeze(config.frozen_stages)
-        member = Member(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
+        member = SavedLocalizer(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
         trained = run.fit("rpn", member, ExampleLoader(training, config), run.budget.part(config.rpn_share))
         if config.rpn_share == 1:
             return run.finish(trained, [trained.history])
@@ -79,7 +80,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         raise UserError(f"{config.out}: was started on {first['examples']} examples, not {examples}. Start a new run.")
     rcnn = RegionCNN(architecture, backbone)
     rcnn.freeze(config.frozen_stages)
-    member = Member.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
+    member = SavedLocalizer.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
     load = ExampleLoader(training.subset(proposals["images"].numpy()), config, proposals["boxes"].numpy())
     trained = run.fit("rcnn", member, load, run.budget.rest(config.rpn_share, first["seconds"]))
     before = first["history"][-1] | {"seconds": first["seconds"]}
@@ -128,13 +129,13 @@ class _Run:
     budget: _Budget
     validation_began: float = 0
 
-    def fit(self, stage: str, member: Member, load: ExampleLoader, budget: _Budget) -> Trained[Evaluation]:
+    def fit(self, stage: str, member: SavedLocalizer, load: ExampleLoader, budget: _Budget) -> Trained[Evaluation]:
         """Train the member's network of that name."""
         log.info("Training the %s.", {"rpn": "RPN", "rcnn": "R-CNN"}[stage])
         limits: dict[str, Any] = {"epochs": None, "steps": budget.steps, "minutes": budget.minutes}
         config = _StageConfig(**self.config.given() | limits, whole=self.config.portable())
 
-        def having(network: Any) -> Member:
+        def having(network: Any) -> SavedLocalizer:
             return member._replace(**{stage: network})
 
         def validate(network: Any) -> Evaluation:
@@ -176,8 +177,8 @@ class _Run:
         order = order[: budget.steps and budget.steps * config.batch_size]
         deadline = time.monotonic() + 60 * PROPOSING_SHARE * (budget.minutes or math.inf)
         side, found = sorted(config.short_sides)[len(config.short_sides) // 2], dict[int, list[np.ndarray]]()
-        for indices, images in read_chunks(self.training, order, [], "Proposing"):
-            queries = Queries(images, *examples.within(indices))
+        for indices, images in batches_of(self.training, order, IMAGES_AT_ONCE).mine([], "Proposing"):
+            queries = Queries(images, *examples.within(np.array(indices)))
             candidates = localizer.candidates(localizer.members[0], queries, side, whole=True)
             shares = (
                 own.proposals(config.proposals).boxes / it
@@ -185,7 +186,7 @@ class _Run:
             )
             boxes = (np.resize(own.half().numpy(), (config.proposals, 4)) for own in shares)
             counts = np.bincount(queries.owners).tolist()
-            found |= {index: list(islice(boxes, count)) for index, count in zip(indices.tolist(), counts, strict=True)}
+            found |= {index: list(islice(boxes, count)) for index, count in zip(indices, counts, strict=True)}
             if time.monotonic() > deadline:
                 break
         found = {index: boxes for share in distributed.gather(found) for index, boxes in share.items()}

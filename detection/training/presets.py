@@ -9,7 +9,7 @@ import torch
 from backbones import Stage
 from detection.config import TrainConfig
 from detection.data import Annotations
-from detection.evaluation.running import counts_for
+from detection.evaluation.limits import counts_for
 from detection.metrics import detection_limit
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import RETRAINED_WEIGHTS

@@ -1,7 +1,7 @@
 """Running a model over images, folders and videos, and writing what it found."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from itertools import count, islice
 from pathlib import Path
@@ -29,6 +29,8 @@ class Annotator(NamedTuple):
     describe: Callable[[list[np.ndarray]], list[dict[str, Any]]]
     """RGB images -> the JSON values of each."""
     draw: Callable[[np.ndarray, dict[str, Any]], np.ndarray] | None
+    finish: Callable[[Path, Iterable[dict[str, Any]]], None] | None = None
+    """Writes further files into the folder, from all the records."""
 
 
 def annotate(annotator: Annotator, sources: Sequence[Path], out: Path) -> list[Problem]:
@@ -46,7 +48,10 @@ def annotate(annotator: Annotator, sources: Sequence[Path], out: Path) -> list[P
     finally:  # an interrupted job keeps what it has
         if records:
             listing = out / "predictions.json"
-            write_json(listing, records + [{"file": file, "error": message} for file, message in problems])
+            listed = records + [{"file": file, "error": message} for file, message in problems]
+            write_json(listing, listed)
+            if annotator.finish:
+                annotator.finish(out, listed)
             log.info("Wrote %s, for %s.", listing, counted(len(records), "image"))
     if not records:
         raise UserError(problems[0].message)

@@ -1,0 +1,61 @@
+"""Classification as the commands see it: a `resight.task.Task`."""
+
+__lazy_modules__ = [
+    "classification.checking",
+    "classification.evaluation",
+    "classification.exporting",
+    "classification.inference.classifier",
+    "classification.report",
+    "classification.training.run",
+    "resight.checkpoints.model_files",
+    "resight.drawing",
+    "resight.prediction.media",
+    "resight.task",
+]
+
+from pathlib import Path
+from typing import Any
+
+from classification.checking import check_data as check
+from classification.config import ClassifierOptions
+from classification.evaluation import GUESSES
+from classification.evaluation import evaluate as score
+from classification.exporting import export
+from classification.inference.classifier import Classifier
+from classification.report import write_report
+from classification.training.run import train
+from resight.checkpoints.model_files import Weights
+from resight.drawing import draw_caption
+from resight.prediction.media import Annotator
+from resight.task import Scored
+
+__all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
+
+NAME = "classification"
+OPTIONS = set(ClassifierOptions.model_fields)
+
+
+def owns(weights: Weights) -> bool:
+    """Published classifiers don't say what they are, so this task is asked last."""
+    return True
+
+
+def load(source: list[Weights], **options: Any) -> Classifier:
+    return Classifier.load(source, **options)
+
+
+def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+    return Scored(score(models, data, split, **options))
+
+
+def predict(models: list[Weights], **options: Any) -> Annotator:
+    classifier = load(models, **options)
+
+    def describe(images: list[Any]) -> list[dict[str, Any]]:
+        return [{"scores": it.scores[:GUESSES].tolist(), "labels": it.labels[:GUESSES]} for it in classifier(images)]
+
+    def draw(image: Any, found: dict[str, Any]) -> Any:
+        guesses = zip(found["labels"], found["scores"], strict=True)
+        return draw_caption(image, [f"{label} {score:.2f}" for label, score in guesses])
+
+    return Annotator(describe, draw)

@@ -1,0 +1,78 @@
+"""Localization as the commands see it: a `resight.task.Task`. Its `classifier` option is a loaded classifier."""
+
+__lazy_modules__ = [
+    "detection.checking",
+    "detection.localization.evaluation",
+    "detection.localization.files",
+    "detection.localization.localizer",
+    "detection.localization.report",
+    "detection.localization.submission",
+    "detection.localization.training",
+    "resight.checkpoints.model_files",
+    "resight.drawing",
+    "resight.prediction.media",
+    "resight.task",
+]
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from detection.checking import check_data as check
+from detection.localization.config import LocalizerOptions
+from detection.localization.evaluation import evaluate as score
+from detection.localization.files import is_localizer as owns
+from detection.localization.localizer import Localizer
+from detection.localization.report import write_report
+from detection.localization.submission import write_submissions
+from detection.localization.training import train
+from resight.checkpoints.model_files import Weights
+from resight.drawing import draw_boxes
+from resight.errors import UserError
+from resight.prediction.media import Annotator
+from resight.task import Scored
+
+__all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
+
+NAME = "localization"
+OPTIONS = {*LocalizerOptions.model_fields, "classifier", "metric", "predictions"}
+
+
+def load(source: list[Weights], **options: Any) -> Localizer:
+    return Localizer.load(source, **options)
+
+
+def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+    if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
+        raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
+    if models:
+        classifier = options.pop("classifier", None)
+        localizer = load(models, **options)
+        evaluation = score(localizer, data, split, classifier and classifier.scores_of(localizer.classes))
+    else:
+        evaluation = score(None, data, split, **options)
+    return Scored(evaluation, evaluation)
+
+
+def predict(models: list[Weights], classifier: Any = None, **options: Any) -> Annotator:
+    if classifier is None:
+        raise UserError(f"{models[0].source}: a localizer must be told the classes. Add --classifier MODEL.")
+    localizer = load(models, **options)
+    classify, names = classifier.scores_of(localizer.classes), classifier.readable_names(localizer.classes)
+
+    def describe(images: list[Any]) -> list[dict[str, Any]]:
+        guesses = localizer.guess(images, classify)
+        return [{"boxes": it.boxes.tolist(), "scores": it.scores.tolist(), "labels": it.labels} for it in guesses]
+
+    def draw(image: Any, found: dict[str, Any]) -> Any:
+        captions = [
+            f"{names[label]} {score:.2f}" for label, score in zip(found["labels"], found["scores"], strict=True)
+        ]
+        return draw_boxes(image, found["boxes"], captions, range(len(captions)))
+
+    ids = dict(zip(localizer.classes, localizer.class_ids, strict=True))
+    return Annotator(describe, draw, partial(write_submissions, class_ids=ids))
+
+
+def export(model: Weights, out: Path, data: Path | None, int8_data: Path | None, **options: Any) -> Path:
+    raise UserError(f"{model.source}: is a localizer, which cannot be exported. Give a detector or a classifier.")

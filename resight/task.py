@@ -1,0 +1,41 @@
+"""What a command can ask of a task. Each task's `task` module is one such object."""
+
+__lazy_modules__ = ["resight.checkpoints.model_files", "resight.data.checking", "resight.prediction.media"]
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from resight.checkpoints.model_files import Weights
+from resight.data.checking import DataCheck
+from resight.prediction.media import Annotator
+
+
+class Scored(NamedTuple):
+    evaluation: Any
+    """The task's own, with `summary`, `per_class` and `print`."""
+    table: Any = None
+    """The paper's table of the steps that led to it, with `print` and `as_json`."""
+
+
+class Task(Protocol):
+    NAME: str
+    OPTIONS: Collection[str]
+    """The options of evaluate, predict and export that this task takes."""
+
+    def owns(self, weights: Weights) -> bool: ...
+
+    def check(self, data: Path, split: str | None = None) -> DataCheck: ...
+
+    def train(self, config: Any) -> Any: ...
+
+    def load(self, source: list[Weights], **options: Any) -> Any: ...
+
+    def evaluate(self, models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+        """Without models, the options name a file of `predictions`. Result files go to the folder `out`."""
+
+    def write_report(self, path: Path, evaluation: Any, *, options: Mapping[str, Any]) -> None: ...
+
+    def predict(self, models: list[Weights], **options: Any) -> Annotator: ...
+
+    def export(self, model: Weights, out: Path, data: Path | None, int8_data: Path | None) -> Path: ...
