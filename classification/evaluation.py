@@ -10,7 +10,7 @@ import numpy as np
 
 from classification.data import DataSet, Split
 from classification.inference.classifier import Classifier, Source, Views
-from resight.console import percent, print_table
+from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.prediction.scoring import Batches
 from resight.runtime import distributed
@@ -69,10 +69,7 @@ class Evaluation:
         return self.split.image(index)
 
     def print(self) -> None:
-        scored, title = [(name, score) for name, score in self.per_class.items() if score is not None], "Class"
-        if len(scored) > MAX_PRINTED_CLASSES:
-            scored, title = sorted(scored, key=lambda row: row[1])[:10], f"Hardest of {len(scored)} classes"
-        print_table([title, "Top-1"], [(name, percent(score)) for name, score in scored])
+        print_classes("Top-1", self.per_class, MAX_PRINTED_CLASSES)
         top1, top5, loss = self.summary.values()
         row = self.split.name, len(self.split), percent(top1), percent(top5), f"{loss:.3f}"
         print_table(["Split", "Images", "Top-1", "Top-5", "Loss"], [row])

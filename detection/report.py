@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from detection.data import Annotations, Predictions
+from detection.data import Annotations
 from detection.diagnosis import Diagnosis, Kind, ThresholdCurves, diagnose, threshold_curves
+from detection.evaluation.scoring import Evaluation
 from detection.metrics import Scores
 from resight.console import percent
 from resight.data.images import read_image
@@ -34,22 +35,9 @@ COLOURS = {
 }
 
 
-class Evaluated(Protocol):
-    @property
-    def truth(self) -> Annotations: ...
-    @property
-    def predictions(self) -> Predictions: ...
-    @property
-    def scores(self) -> Scores: ...
-    @property
-    def threshold(self) -> float | None: ...
-    @property
-    def problems(self) -> Iterable[Problem]: ...
-
-
 def write_report(
     path: Path,
-    evaluation: Evaluated,
+    evaluation: Evaluation,
     history: sections.History = (),
     options: Mapping[str, Any] | None = None,
     problems: Iterable[Problem] = (),
@@ -167,13 +155,16 @@ def _picture(diagnosis: Diagnosis, image: int) -> Picture:
         for row in missed[:MAX_MARKS]
     ]
     marks = right + errors[MAX_CAPTIONS:] + [mark._replace(pinned=True) for mark in errors[:MAX_CAPTIONS]]
-    source, (height, width) = "", truth.sizes[image].clip(1).tolist()
-    # A file of predictions is scored without the images, which then have only a name.
-    if (file := Path(truth.files[image])).is_absolute():
-        with suppress(UserError):
-            source = thumbnail(read_image(file), 560)
     counts = _tally(diagnosis.kinds[own], diagnosis.missed[missed])
     detail = " · ".join(f"{count} {name}" for name, count in counts.items() if count)
+    return picture_of(truth, image, detail, marks)
+
+
+def picture_of(truth: Annotations, image: int, detail: str, marks: list[Mark]) -> Picture:
+    source, (height, width), file = "", truth.sizes[image].clip(1).tolist(), Path(truth.files[image])
+    if file.is_absolute():  # a file of predictions is scored without the images, which then have only a name
+        with suppress(UserError):
+            source = thumbnail(read_image(file), 560)
     return Picture(source, (height, width), file.name, detail, marks)
 
 

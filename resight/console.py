@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
@@ -16,6 +16,7 @@ from rich.text import Text
 log = logging.getLogger("resight")
 
 SECONDS_BETWEEN_LINES = 20
+HARDEST = 20
 
 
 def is_first_process() -> bool:
@@ -37,6 +38,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         table.add_row(*(Text(str(cell)) for cell in row))
     console = Console()
     (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def print_classes(score_name: str, per_class: Mapping[str, float | None], most: int) -> None:
+    """Of more than `most` classes, only the hardest."""
+    scored, title = [(name, score) for name, score in per_class.items() if score is not None], "Class"
+    if len(scored) > most:
+        scored, title = sorted(scored, key=lambda row: row[1])[:HARDEST], f"Hardest of {len(scored)} classes"
+    print_table([title, score_name], [(name, percent(score)) for name, score in scored])
 
 
 @contextmanager

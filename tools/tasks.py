@@ -28,8 +28,9 @@ def find_task(sources: Sequence[str], options: dict[str, Any]) -> tuple[Task, li
     views = ViewOptions.taken_from(options).given() if options.get("classifier") else {}
     if foreign := options.keys() - task.OPTIONS:
         source = models[0].source if models else options["predictions"]
-        needs = " without --classifier" if task is localization and foreign <= ViewOptions.model_fields.keys() else ""
-        raise UserError(f"{source}: is for {task.NAME}, and takes no {flag(min(foreign))}{needs}. Leave it out.")
+        lacks_classifier = task is localization and min(foreign) in ViewOptions.model_fields
+        remedy = "Add --classifier MODEL, or leave it out" if lacks_classifier else "Leave it out"
+        raise UserError(f"{source}: is for {task.NAME}, and takes no {flag(min(foreign))}. {remedy}.")
     if classifiers := options.get("classifier"):
         hardware = {name: options[name] for name in DeviceOptions.model_fields if name in options}
         options["classifier"] = classification.load(read_models(classifiers), **views, **hardware)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
 from itertools import groupby
-from typing import Any, NamedTuple, Self, overload
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from resight.data.images import ImageSource, as_image
 from resight.errors import UserError
 from resight.export.onnx_files import Exported, Session, between, require_cpu
 from resight.prediction.ensemble import members_of
+from resight.prediction.predictor import Predictor
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 from resight.runtime.threads import in_threads
 
@@ -83,7 +84,7 @@ def _exported_logits(session: Session, images: np.ndarray) -> Tensor:
     return torch.from_numpy(session(images)[0])
 
 
-class Classifier:
+class Classifier(Predictor[Prediction]):
     """Probabilities are averaged over each member's views, and then over the members."""
 
     def __init__(self, models: Sequence[Loaded], options: ClassifierOptions) -> None:
@@ -107,18 +108,9 @@ class Classifier:
         """Of a model that is on the runtime's device and whose weights won't change while it is in use."""
         return cls([_on_torch(model, runtime, {})], ClassifierOptions(device=str(runtime.device)))
 
-    @overload
-    def __call__(self, images: ImageSource) -> Prediction: ...
-    @overload
-    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Prediction]: ...
-    def __call__(self, images: ImageSource | list[Any] | tuple[Any, ...]) -> Prediction | list[Prediction]:
-        """Classify a path or an RGB array, or each of a list of them."""
-        if not isinstance(images, list | tuple):
-            return self([images])[0]
-        orders = np.argsort(-(scores := self._scores(images)), kind="stable")
-        return [
-            Prediction([self.classes[i] for i in order], own[order]) for own, order in zip(scores, orders, strict=True)
-        ]
+    def predict(self, images: Sequence[ImageSource]) -> list[Prediction]:
+        orders = [(own, np.argsort(-own, kind="stable")) for own in self._scores(images)]
+        return [Prediction([self.classes[index] for index in order], own[order]) for own, order in orders]
 
     def scores_of(self, classes: Sequence[str]) -> Callable[[list[np.ndarray]], np.ndarray]:
         """For a localizer: RGB images -> [images, len(classes)] the probabilities of those classes."""

@@ -1,7 +1,5 @@
 """How many proposals and detections an image may have."""
 
-__lazy_modules__ = ["detection.inference.detector"]
-
 from detection.data import Annotations
 from detection.inference.detector import Detector
 from detection.metrics.scoring import COCO_LIMIT, detection_limit

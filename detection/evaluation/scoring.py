@@ -2,6 +2,7 @@
 
 # Scoring a file needs no torch.
 __lazy_modules__ = [
+    "detection.evaluation.limits",
     "detection.evaluation.running",
     "detection.inference.detector",
     "resight.checkpoints.weights",
@@ -26,7 +27,7 @@ from detection.evaluation.running import check_classes, detect_split
 from detection.inference.detector import Detector
 from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
-from resight.console import percent, print_table
+from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -57,10 +58,7 @@ class Evaluation:
         return best_f1_threshold(self.truth, self.predictions)
 
     def print(self) -> None:
-        scored, title = [(name, value) for name, value in self.per_class.items() if value is not None], "Class"
-        if len(scored) > MAX_PRINTED_CLASSES:
-            scored, title = sorted(scored, key=lambda row: row[1])[:20], f"Hardest of {len(scored)} classes"
-        print_table([title, "AP"], [(name, percent(value)) for name, value in scored])
+        print_classes("AP", self.per_class, MAX_PRINTED_CLASSES)
         summary, limit = self.scores.summary, self.scores.max_detections or "all"
         row = self.truth.name, len(self.truth), limit, *map(percent, summary.values())
         print_table(["Split", "Images", "Limit", *summary], [row])

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, overload
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -25,6 +25,7 @@ from resight.errors import UserError
 from resight.export.onnx_files import Exported
 from resight.options import DeviceOptions
 from resight.prediction.ensemble import Member, members_of
+from resight.prediction.predictor import Predictor
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 
 GPU_BATCH = 8
@@ -46,7 +47,7 @@ class Detections:
 
 
 @dataclass(frozen=True)
-class Detector:
+class Detector(Predictor[Detections]):
     """One model or an ensemble, with its test-time options. Call it on a path, an RGB array, or a list of them."""
 
     classes: tuple[str, ...]
@@ -110,14 +111,8 @@ class Detector:
             raise UserError("Give the device and the precision to Detector.load: this detector is already loaded.")
         return replace(self, options=chosen, given=(*self.given, *options))
 
-    @overload
-    def __call__(self, images: ImageSource) -> Detections: ...
-    @overload
-    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Detections]: ...
-    def __call__(self, images: ImageSource | list[Any] | tuple[Any, ...]) -> Detections | list[Detections]:
+    def predict(self, images: Sequence[ImageSource]) -> list[Detections]:
         """The detections that reach the threshold."""
-        if not isinstance(images, list | tuple):
-            return self([images])[0]
         threshold, results = self.options.threshold or 0.0, []
         lowers_floor = self.options.threshold is not None and threshold < self.options.min_score
         detector = self.with_options(min_score=threshold) if lowers_floor else self

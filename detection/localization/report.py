@@ -1,7 +1,6 @@
 """A localizer's report page."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +8,11 @@ import numpy as np
 
 from detection.localization.evaluation import HEADER, Evaluation
 from detection.metrics.ilsvrc import Examples
-from detection.report import COLOURS, MAX_MARKS, MISSED, WORST_IMAGES
-from resight.data.images import read_image
-from resight.errors import Problem, UserError
+from detection.report import COLOURS, MAX_MARKS, MISSED, WORST_IMAGES, picture_of
+from resight.errors import Problem
 from resight.report import sections
 from resight.report.page import Section, Table, counted, write_page
-from resight.report.pictures import Gallery, Mark, Picture, thumbnail
+from resight.report.pictures import Gallery, Mark, Picture
 
 LEGEND = {name: COLOURS[name] for name in (MISSED, "misplaced")}
 
@@ -58,8 +56,4 @@ def _picture(evaluation: Evaluation, image: int, label: int) -> Picture:
     marks = [Mark(box, name, LEGEND[MISSED], dashed=True) for box in objects[:MAX_MARKS].tolist()]
     if len(own := found.take((found.images == image) & (found.labels == label))):
         marks.append(Mark(own.boxes[own.scores.argmax()].tolist(), name, LEGEND["misplaced"]))
-    source, (height, width), file = "", truth.sizes[image].clip(1).tolist(), Path(truth.files[image])
-    if file.is_absolute():  # a file of predictions is scored without the images, which then have only a name
-        with suppress(UserError):
-            source = thumbnail(read_image(file), 560)
-    return Picture(source, (height, width), file.name, name, marks)
+    return picture_of(truth, image, name, marks)
