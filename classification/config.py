@@ -22,9 +22,9 @@ class DataOptions(Options):
     download: Literal["cifar10", "cifar100"] | None = None
     """Download this data set into --data, unless it is there."""
     size: PositiveInt = 224
-    """Side of the square that the network sees."""
+    """Image size: the side of the square that the network sees."""
     crop_fraction: Share = 0.875
-    """Share of an image's short side that this square covers in testing."""
+    """Centre crop ratio (crop_pct): the share of an image's short side that this square covers in testing."""
     pixel_mean: bool = False
     """Subtract the mean training image, rather than the mean colour."""
 
@@ -33,7 +33,7 @@ class AugmentationOptions(Options):
     """Augmentation and loss"""
 
     crop: Literal["shift", "scale", "area"] = "area"
-    """shift moves the square about (CIFAR), scale draws a short side first (ResNet), area a box (Inception)."""
+    """shift is a padded random crop (CIFAR), scale adds scale jitter (ResNet), area is RandomResizedCrop."""
     pad: NonNegativeInt = 0
     """shift: pixels of padding on each side."""
     short_sides: tuple[PositiveInt, PositiveInt] = (256, 480)
@@ -43,11 +43,11 @@ class AugmentationOptions(Options):
     flip: bool = True
     """Mirror half of the images. Turn it off where left and right matter, as in text."""
     colour_noise: NonNegativeFloat = 0
-    """Standard deviation of AlexNet's PCA colour noise, which is 0.1 in the papers."""
+    """Standard deviation of AlexNet's PCA lighting noise, which is 0.1 in the papers."""
     mixup: NonNegativeFloat = 0
-    """Blend pairs of images, in shares drawn from Beta(X, X)."""
+    """Mixup's alpha: blend pairs of images, in shares drawn from Beta(X, X)."""
     cutmix: NonNegativeFloat = 0
-    """Paste a box of one image into another, its share drawn from Beta(X, X). With --mixup, a batch gets either."""
+    """CutMix's alpha: paste a box of one image into another. With --mixup, each batch gets one of the two."""
     label_smoothing: Fraction = 0
     """Share of the target that is spread evenly over all classes."""
     auxiliary_weight: NonNegativeFloat = 0.4
@@ -64,7 +64,7 @@ class ViewOptions(Options):
     """Testing a classifier"""
 
     crops: Annotated[Literal[1, 10, 12, 144], BeforeValidator(lambda count: int(str(count)))] = 1
-    """Average the scores of this many crops: 10 as in the ResNet paper, 12 or 144 as in Inception's."""
+    """Test-time augmentation (TTA) over this many crops: 10 as in the ResNet paper, 12 or 144 as in Inception's."""
     dense_sizes: tuple[PositiveInt, ...] = ()
     """Instead of crops, average over the whole image and its mirror at these short sides: 224 256 384 480 640."""
 

@@ -25,19 +25,19 @@ class NetworkOptions(Options):
     arch: Literal["c4", "fpn"] = "c4"
     """c4 runs the backbone's last stage on each region, as in the paper; fpn pools from a feature pyramid."""
     context: bool = False
-    """Join the whole image's vector to every region's."""
+    """Global context: join the whole image's features to every region's."""
     anchor_sizes: Sizes = (128, 256, 512)
-    """In resized pixels. An FPN deals them out to its levels, the same number to each."""
+    """Anchor scales, in resized pixels. An FPN deals them out to its levels, the same number to each."""
     anchor_ratios: Sizes = (0.5, 1, 2)
-    """Heights over widths."""
+    """Anchor aspect ratios, as height over width."""
     rpn_width: PositiveInt | None = None
     """Channels of the RPN's convolution; by default those of its input."""
     pooling: Literal["align", "max"] = "align"
     """RoIAlign, or for c4 the paper's RoI max pooling."""
     pool_size: PositiveInt | None = None
-    """Side of a pooled region; by default 7 at the stride of the head's output, so 14 for c4."""
+    """RoI output size; by default 7 at the stride of the head's output, so 14 for c4."""
     pool_samples: PositiveInt = 2
-    """RoIAlign's samples along each side of a bin."""
+    """RoIAlign's sampling ratio: samples along each side of a bin."""
     pyramid: tuple[PositiveInt, PositiveInt] = (4, 64)
     """fpn: the finest and the coarsest stride."""
     fpn_width: PositiveInt = 256
@@ -47,7 +47,7 @@ class NetworkOptions(Options):
     light: bool = False
     """fpn: normalise the levels instead of smoothing them with a 3×3, and give the head one layer instead of two."""
     shared_boxes: bool = False
-    """Predict one box for all classes, so that rare ones learn from the others."""
+    """Class-agnostic box regression: one box for all classes, so that rare ones learn from the others."""
 
     @model_validator(mode="after")
     def _max_pooling_needs_c4(self) -> Self:
@@ -79,23 +79,23 @@ class OutputOptions(Options):
     """From image to detections; a model file stores its own defaults for these"""
 
     size: PositiveInt = 600
-    """Short side that images are resized to."""
+    """Image size (min_size, imgsz): the short side that images are resized to."""
     max_size: PositiveInt | None = None
     """Limit on their long side; by default five thirds of --size, so 1000 at 600."""
     tile: PositiveInt | None = None
-    """Work on square tiles of this many pixels, each resized to --size: random ones in training, a grid in testing."""
+    """Slicing, as in SAHI: work on square tiles of this many pixels, each resized to --size. For small objects."""
     tile_overlap: Annotated[float, Field(ge=0, le=0.9)] = 0.2
     """Share of a tile that the next one repeats."""
     candidates: PositiveInt = 6000
-    """Best anchors of each level that enter the proposals' NMS."""
+    """Pre-NMS top-n: the best anchors of each level that enter the RPN's NMS."""
     proposals: PositiveInt = 300
-    """Proposals for each image."""
+    """Post-NMS top-n: the RPN's proposals for each image."""
     min_score: Fraction = 0.05
-    """Lowest score that takes part in NMS, voting and scoring."""
+    """Score threshold: the lowest that takes part in NMS, voting and scoring."""
     nms: Fraction = 0.5
-    """IoU above which the weaker of two detections of a class goes. The paper's is 0.3."""
+    """NMS IoU threshold, above which the weaker of two detections of a class goes. The paper's is 0.3."""
     max_detections: PositiveInt = 100
-    """Detections for each image, and the scorer's limit. Raised when the data need it."""
+    """Detections for each image (maxDets), and the scorer's limit. Raised when the data need it."""
 
     @property
     def long_side(self) -> int:
@@ -112,24 +112,24 @@ class AdditionOptions(Options):
     """The paper's additions at test time"""
 
     refine: bool = False
-    """Pool again from each regressed box, then vote."""
+    """Box refinement and box voting: pool again from each regressed box, then vote."""
     refine_nms: Fraction = 0.3
     """--nms among the old and the refined boxes."""
     refine_above: Fraction = 0.05
     """Refine only the regions that score at least this for some class, and near copies once; 0 refines all."""
     multi_scale: bool = False
-    """Merge each region's features at two adjacent scales by maxout."""
+    """Multi-scale testing: merge each region's features at two adjacent scales by maxout."""
     scales: Sizes | None = None
     """Multiples of --size for --multi-scale; by default the paper's 1/3 to 5/3 for c4, and 1 and 4/3 for fpn."""
     flip: bool = False
-    """Average with the mirrored image."""
+    """Horizontal flip test-time augmentation (TTA): average with the mirrored image."""
 
 
 class DetectorOptions(OutputOptions, AdditionOptions, DeviceOptions):
     """Reporting detections"""
 
     threshold: Fraction | None = None
-    """Lowest score to report; by default the one that gave the model its best F1. Scoring ignores it."""
+    """Confidence threshold for reporting; by default the one that gave the model its best F1. Scoring ignores it."""
 
 
 class ExportOptions(OutputOptions):
@@ -138,7 +138,7 @@ class ExportOptions(OutputOptions):
     refine: bool = False
     """Build box refinement and voting into the file."""
     threshold: Fraction | None = None
-    """Lowest score to report; by default the model's."""
+    """Confidence threshold for reporting; by default the model's."""
 
 
 class ScoringOptions(Options):
@@ -154,28 +154,28 @@ class SamplingOptions(Options):
     """What the losses see"""
 
     train_candidates: PositiveInt = 12000
-    """--candidates in training."""
+    """Pre-NMS top-n in training; see --candidates."""
     train_proposals: PositiveInt = 2000
-    """--proposals in training."""
+    """Post-NMS top-n in training; see --proposals."""
     anchors: PositiveInt = 256
-    """Anchors sampled from each image, at most half of them positive."""
+    """RPN batch size per image: the anchors that are sampled, at most half of them positive."""
     anchor_ious: IouBounds = (0.3, 0.7)
-    """An anchor is background below the first IoU, and an object from the second."""
+    """RPN IoU thresholds: an anchor is background below the first, and an object from the second."""
     regions: PositiveInt = 128
-    """Regions sampled from each image."""
+    """RoI batch size per image: the proposals that are sampled for the head's losses."""
     foreground: Fraction = 0.25
-    """Largest share of those regions that are objects."""
+    """Positive fraction: the largest share of those RoIs that are objects."""
 
 
 class AugmentationOptions(Options):
     """Augmentation"""
 
     scale_jitter: tuple[PositiveFloat, PositiveFloat] = (1, 1)
-    """Range of a random factor on --size."""
+    """Multi-scale training: the range of a random factor on --size."""
     mirror: bool = True
-    """Flip half of the images left to right."""
+    """Random horizontal flip of half of the images."""
     upend: bool = False
-    """Flip half of the images top to bottom, for aerial and microscope images."""
+    """Random vertical flip of half of the images, for aerial and microscope images."""
     colour_jitter: Fraction = 0
     """Largest random change of brightness and contrast."""
 
@@ -194,6 +194,6 @@ class TrainConfig(NetworkOptions, OutputOptions, SamplingOptions, AugmentationOp
     defaults: Literal["fitted", "paper"] = "fitted"
     """Fit the options that are left open to the data and device, or use the paper's values."""
     frozen_stages: NonNegativeInt = 2
-    """Parts of a pretrained backbone that don't learn: 1 is the stem, 2 adds conv2."""
+    """Freeze this many parts of a pretrained backbone (freeze_at): 1 is the stem, 2 adds conv2 (layer1)."""
     backbone_lr: PositiveFloat = 1
-    """Factor on the learning rate of the shared, pretrained layers."""
+    """Learning rate multiplier of the backbone."""

@@ -31,7 +31,7 @@ class SearchOptions(Options):
     short_sides: Annotated[tuple[Side, ...], Field(min_length=1)] = (192, 224, 288)
     """The sizes at which a localizer's dense testing sees the whole image, rounded to multiples of 32."""
     proposals: PositiveInt = 64
-    """The RPN's best boxes of each class, which the R-CNN learns from and scores."""
+    """Post-NMS top-n: the RPN's best boxes of each class, which the R-CNN learns from and scores."""
 
 
 class StageOptions(SearchOptions):
@@ -63,25 +63,25 @@ class TrainConfig(InputOptions, SearchOptions, LoopOptions):
     rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """Share of --epochs, --steps or --minutes that goes to the RPN. The R-CNN gets the rest, and 1 leaves it out."""
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.4)
-    """Range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
+    """Scale jitter: the range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
     mirror: bool = True
-    """Flip half of the crops and regions left to right."""
+    """Random horizontal flip of half of the crops and regions."""
     pyramid: tuple[PositiveInt, PositiveInt] = (16, 32)
     """The finest and the coarsest stride of the RPN's maps."""
     rpn_width: PositiveInt = 256
     """Channels of those maps."""
     anchor_sizes: Sizes = (36, 56, 86, 132, 204, 314)
-    """In resized pixels, dealt out to the maps. By default they follow --size."""
+    """Anchor scales in resized pixels, dealt out to the maps. By default they follow --size."""
     anchor_ratios: Sizes = (0.5, 1, 2)
-    """Heights over widths."""
+    """Anchor aspect ratios, as height over width."""
     anchors: Annotated[int, Field(ge=2)] = 256
-    """Anchors sampled from each crop, at most half of them positive."""
+    """RPN batch size per crop: the anchors that are sampled, at most half of them positive."""
     anchor_ious: IouBounds = (0.4, 0.5)
-    """An anchor is negative below the first IoU, and positive from the second."""
+    """RPN IoU thresholds: an anchor is negative below the first, and positive from the second."""
     frozen_stages: NonNegativeInt = 2
-    """Parts of a pretrained backbone that don't learn: 1 is the stem, 2 adds conv2."""
+    """Freeze this many parts of a pretrained backbone (freeze_at): 1 is the stem, 2 adds conv2 (layer1)."""
     backbone_lr: PositiveFloat = 1
-    """Factor on the learning rate of the pretrained layers."""
+    """Learning rate multiplier of the backbone."""
 
 
 FITTED: dict[str, Any] = {"optimizer": "adamw", "weight_decay": 0.05, "clip_norm": 10.0, "batch_size": 64}

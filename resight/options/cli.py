@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -23,9 +23,15 @@ def run[Config: Options](
     config_type: type[Config],
     argv: Sequence[str] | None = None,
     positional: str | None = None,
+    common: Sequence[str] = (),
 ) -> None:
-    """Parse the arguments and call `action`, whose docstring describes the command. A user's mistake exits with 2."""
-    values = vars(_parser(config_type, inspect.getdoc(action), positional).parse_args(argv))
+    """Parse the arguments and call `action`. A user's mistake exits with 2.
+
+    `--help` shows the action's docstring, with its example, and the `common` options: all, if none are named.
+    """
+    argv = sys.argv[1:] if argv is None else argv
+    shown = () if "--help-all" in argv else common
+    values = vars(_parser(config_type, inspect.getdoc(action), positional, shown).parse_args(argv))
     _show_log()
     keep_freed_memory()
     try:
@@ -39,43 +45,63 @@ def run[Config: Options](
 
 def _build[Config: Options](config_type: type[Config], values: dict[str, Any]) -> Config:
     values = {name: None if value in ("null", ["null"]) else value for name, value in values.items()}
+    if not issubclass(config_type, LoopOptions):
+        return config_type(**values)
+    if values.get("resume") and values.get("out") and (saved := saved_options(Path(values["out"]))):
+        values.setdefault("data", saved.get("data"))  # `train` reads the rest of them
     recipe = values.pop("config", None)
-    saved = saved_options(Path(values["out"])) if values.get("resume") and "out" in values else {}
-    if saved:  # `train` reads the rest of them
-        values.setdefault("data", saved.get("data"))
-    if recipe and issubclass(config_type, LoopOptions):
-        return from_recipe(config_type, recipe, **values)
-    return config_type(**values)
+    return from_recipe(config_type, recipe, **values) if recipe else config_type(**values)
 
 
-def _parser(config_type: type[Options], description: str | None, positional: str | None) -> argparse.ArgumentParser:
+def _parser(
+    config_type: type[Options], description: str | None, positional: str | None, shown: Sequence[str]
+) -> argparse.ArgumentParser:
+    trains, fields = issubclass(config_type, LoopOptions), config_type.model_fields
+    notes = [f"--help-all lists {len(fields) - len(shown)} more options."] if shown else []
+    notes += [
+        "What you leave out is fitted to the data and device, and printed.",
+        "The value null unsets an option.",
+    ] * trains
     parser = argparse.ArgumentParser(
         description=description,
+        epilog="\n".join(notes),
         usage="%(prog)s [options]" + (f" {positional.upper()}..." if positional else ""),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    if issubclass(config_type, LoopOptions):
+    parser.add_argument("--help-all", action="help", help="show every option and exit")
+    if trains:
         parser.add_argument("--config", help="YAML file of options, or a shipped recipe's name. Flags override it.")
-        parser.epilog = "Defaults are fitted to the data and device, and printed. The value null unsets an option."
-    pending = dict(config_type.model_fields)
-    for owner in config_type.__mro__:
-        group = parser.add_argument_group(owner.__doc__)
-        for name in inspect.get_annotations(owner):
-            if field := pending.pop(name, None):
-                arguments = _arguments(field, show_default=not issubclass(config_type, LoopOptions))
-                if name == positional:
-                    del arguments["action"]
-                elif positional and field.annotation == tuple[str, ...]:
-                    arguments |= {"nargs": None, "action": "append"}  # or it would swallow the positional arguments
-                group.add_argument(name if name == positional else flag(name), **arguments)
+    for title, names in _sections(config_type, shown):
+        group = parser.add_argument_group(title)
+        for name in names:
+            default = "the model's" if name in getattr(config_type, "from_model", ()) else fields[name].default
+            arguments = _arguments(fields[name], None if trains else default)
+            if name == positional:
+                del arguments["action"]
+            elif positional and fields[name].annotation == tuple[str, ...]:
+                arguments |= {"nargs": None, "action": "append"}  # or it would swallow the positional arguments
+            if shown and name not in shown:
+                arguments["help"] = argparse.SUPPRESS
+            group.add_argument(name if name == positional else flag(name), **arguments)
     return parser
 
 
-def _arguments(field: FieldInfo, show_default: bool) -> dict[str, Any]:
+def _sections(config_type: type[Options], shown: Sequence[str]) -> Iterator[tuple[str | None, Collection[str]]]:
+    """Each option once, under the docstring of the class that declares it."""
+    yield "Common options", shown
+    done = set(shown)
+    for owner in config_type.__mro__:
+        names = [name for name in inspect.get_annotations(owner) if name in config_type.model_fields.keys() - done]
+        done.update(names)
+        yield owner.__doc__, names
+
+
+def _arguments(field: FieldInfo, default: Any) -> dict[str, Any]:
     kind, text = value_type(field.annotation), field.description or ""
-    if show_default and isinstance(field.default, str | int | float) and kind is not bool:
-        text += f" (default: {field.default})"
+    if isinstance(default, str | int | float) and kind is not bool:
+        text += f" (default: {default})"
     arguments: dict[str, Any] = {"help": text.replace("%", "%%")}
     if kind is bool:
         return arguments | {"action": argparse.BooleanOptionalAction}

@@ -31,7 +31,7 @@ class DeviceOptions(Options):
     device: str = "auto"
     """cpu, cuda, cuda:N or mps; auto takes a CUDA GPU if there is one."""
     precision: Precision = "auto"
-    """auto is bf16 where the hardware has it natively, fp16 on older GPUs, and otherwise fp32."""
+    """Mixed precision (AMP). auto is bf16 where the hardware has it, fp16 on older GPUs, and otherwise fp32."""
 
 
 with warnings.catch_warnings(action="ignore"):  # the field hides only a deprecated method of pydantic
@@ -55,7 +55,7 @@ class OptimizerOptions(Options):
     batch_size: PositiveInt = 128
     """Images in one update, over all processes and accumulated passes."""
     accumulate: PositiveInt = 1
-    """Split each batch into this many passes, to save memory."""
+    """Gradient accumulation: split each batch into this many passes, to save memory."""
     optimizer: Literal["sgd", "adam", "adamw", "muon", "rmsprop"] = "sgd"
     """muon is AdamW with orthogonal steps for convolutions. rmsprop is TensorFlow's, as in the Inception paper."""
     lr: PositiveFloat = 0.1
@@ -71,11 +71,11 @@ class OptimizerOptions(Options):
     decay_all: bool = False
     """Decay biases and BN parameters too."""
     clip_norm: PositiveFloat | None = None
-    """Clip the norm of the whole gradient to this."""
+    """Gradient clipping: the largest norm of the whole gradient."""
     average: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """Evaluate and save a moving average of the weights, with this decay."""
+    """EMA decay: validate and save an exponential moving average of the weights."""
     schedule: Literal["cosine", "linear", "step", "exponential", "plateau", "constant"] = "cosine"
-    """How the rate falls over the run."""
+    """Learning rate schedule."""
     warmup: Fraction = 0.05
     """Share of the run over which the rate rises from zero."""
     warmup_until_error: Fraction | None = None
@@ -98,7 +98,7 @@ class RunOptions(Options):
     backbone_options: dict[str, Any] = Field(default_factory=dict)
     """Options of the backbone's family, as YAML: '{shortcut: A}'."""
     weights: str = "auto"
-    """Model file, hub name, torchvision state dict or none. auto is the backbone's ImageNet weights, if published."""
+    """Pretrained weights: a run, model file, state dict, timm/NAME or none. By default ImageNet's, if published."""
     epochs: PositiveInt | None = None
     """Train for this many epochs."""
     steps: PositiveInt | None = None
@@ -106,19 +106,19 @@ class RunOptions(Options):
     minutes: PositiveFloat | None = None
     """Train for this long, with the schedule fitted to it. Start-up and the final evaluation come on top."""
     recompute_bn: NonNegativeInt = 0
-    """Set the BN statistics to plain averages over this many batches: before freezing, or else after training."""
+    """Precise BN: average the BN statistics over this many batches, before freezing or else after training."""
     seed: NonNegativeInt = 0
     """Seed of initial weights, order and augmentation."""
     resume: bool = False
-    """Continue the run in --out from its last save."""
+    """Continue the run in --out from its last checkpoint."""
     validate_every: PositiveInt = 1
     """Epochs between validations. With --minutes, they also stay under a tenth of the time."""
     early_stop: PositiveInt | None = None
-    """Stop after this many validations without a better score."""
+    """Early stopping's patience: stop after this many validations without a better score."""
     save_minutes: NonNegativeFloat = 5
-    """Minutes between saves of the resume state."""
+    """Minutes between checkpoints."""
     workers: NonNegativeInt | None = None
-    """Loading processes. By default none on a CPU, whose cores are busy training, and up to 12 for each GPU."""
+    """Data loading processes. By default none on a CPU, whose cores are busy training, and up to 12 for each GPU."""
     tensorboard: bool = False
     """Also write TensorBoard events."""
 
