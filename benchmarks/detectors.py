@@ -21,7 +21,7 @@ from detection.model.files import SavedDetector, save_detector
 from detection.model.network import create_backbone
 from detection.training.loading import padded_targets
 from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD, read_weights
-from resight.options import OptimizerOptions
+from resight.options.training import OptimizerOptions
 from resight.training.batches import moved
 from resight.training.task import Batch
 from resight.training.updates import Updater

@@ -30,7 +30,7 @@ class DataOptions(Options):
 
 
 class AugmentationOptions(Options):
-    """Augmentation and loss"""
+    """Augmentation"""
 
     crop: Literal["shift", "scale", "area"] = "area"
     """shift is a padded random crop (CIFAR), scale adds scale jitter (ResNet), area is RandomResizedCrop."""
@@ -48,13 +48,18 @@ class AugmentationOptions(Options):
     """Mixup's alpha: blend pairs of images, in shares drawn from Beta(X, X)."""
     cutmix: NonNegativeFloat = 0
     """CutMix's alpha: paste a box of one image into another. With --mixup, each batch gets one of the two."""
+
+
+class LossOptions(Options):
+    """Loss"""
+
     label_smoothing: Fraction = 0
     """Share of the target that is spread evenly over all classes."""
     auxiliary_weight: NonNegativeFloat = 0.4
     """Weight of the loss of Inception's auxiliary classifier."""
 
 
-class TrainConfig(DataOptions, AugmentationOptions, LoopOptions):
+class TrainConfig(DataOptions, AugmentationOptions, LossOptions, LoopOptions):
     """All that `train` takes. What is not set is fitted to the data and the device."""
 
     task: ClassVar[str] = "classification"

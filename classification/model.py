@@ -12,7 +12,7 @@ import backbones
 from classification.classes import imagenet_names
 from classification.inference.views import Framing
 from resight.checkpoints.model_files import Weights, write_model
-from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
+from resight.checkpoints.weights import normalisation
 from resight.errors import UserError
 
 PIXEL_MEAN = "preprocess.pixel_mean"
@@ -35,11 +35,7 @@ class Normalise(nn.Module):
 
     @classmethod
     def of(cls, weights: Weights) -> Self:
-        """What the weights were trained with. A bare state dict is taken to be torchvision's."""
-        inception = any(key.startswith("Mixed_") for key in weights.tensors)
-        mean, std = ((0.5,) * 3, (0.5,) * 3) if inception else (IMAGENET_MEAN, IMAGENET_STD)
-        described = weights.description
-        return cls(described.get("mean", mean), described.get("std", std), weights.tensors.get(PIXEL_MEAN))
+        return cls(*normalisation(weights), weights.tensors.get(PIXEL_MEAN))
 
     def forward(self, images: Tensor) -> Tensor:
         mean = self.mean

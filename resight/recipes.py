@@ -7,7 +7,8 @@ from typing import Any
 from resight.checkpoints.migrations import migrated_run
 from resight.errors import UserError
 from resight.files import read_yaml
-from resight.options import BUDGETS, LoopOptions, flag
+from resight.options import LoopOptions, flag
+from resight.options.training import BUDGETS
 
 CONFIG_FILE = "config.yaml"
 FREE_ON_RESUME = ("out", "resume", "device", "precision", "workers", "accumulate", "save_minutes", "tensorboard")

@@ -6,24 +6,23 @@ import albumentations as A
 import cv2
 import numpy as np
 
-from classification.config import TrainConfig
+from classification.config import AugmentationOptions
 from resight.errors import UserError
 
 ASPECTS = (3 / 4, 4 / 3)
 
 
 class RandomCrops:
-    def __init__(self, config: TrainConfig) -> None:
-        size = config.size
-        if config.crop == "area":
-            self.finest_side = size / (config.min_area * ASPECTS[0]) ** 0.5
+    def __init__(self, options: AugmentationOptions, size: int) -> None:
+        if options.crop == "area":
+            self.finest_side = size / (options.min_area * ASPECTS[0]) ** 0.5
             """No crop gains from an image whose short side is longer than this."""
-            steps = [A.RandomResizedCrop((size, size), (config.min_area, 1), ASPECTS, area_for_downscale="image")]
+            steps = [A.RandomResizedCrop((size, size), (options.min_area, 1), ASPECTS, area_for_downscale="image")]
         else:
-            least, self.finest_side = config.short_sides
+            least, self.finest_side = options.short_sides
             if not size <= least <= self.finest_side:
                 raise UserError(f"--short-sides must rise from at least --size {size}, not {least} {self.finest_side}.")
-            sides = list(range(least, config.short_sides[1] + 1))
+            sides = list(range(least, options.short_sides[1] + 1))
             steps = [A.SmallestMaxSize(sides, interpolation=cv2.INTER_LINEAR, area_for_downscale="image")]
             steps.append(A.RandomCrop(size, size))
         self._steps = A.Compose(steps, strict=True)

@@ -1,14 +1,17 @@
 """Training batches. Each depends only on the seed, the epoch and its images, so a run resumes exactly."""
 
+__lazy_modules__ = ["classification.training.crops"]  # albumentations takes a second to import
+
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from classification.config import TrainConfig
+from classification.config import AugmentationOptions
 from classification.data import Split
 from classification.inference.views import Framing
 from classification.training import augmentation
+from classification.training.crops import RandomCrops
 from resight.data.images import read_image
 from resight.errors import Problem, UserError
 from resight.training import Batch
@@ -20,13 +23,9 @@ DECODED_AT_ONCE = 4096
 class Loader:
     """(epoch, indices) -> squares uint8 [B, side, side, 3], labels [B] and their `Augmentation`."""
 
-    def __init__(self, split: Split, config: TrainConfig, framing: Framing) -> None:
-        self.split, self.config, self.framing = split, config, framing
-        self.crops = None
-        if config.crop != "shift":
-            from classification.training.crops import RandomCrops  # albumentations takes a second to import
-
-            self.crops = RandomCrops(config)
+    def __init__(self, split: Split, options: AugmentationOptions, framing: Framing, seed: int = 0) -> None:
+        self.split, self.options, self.framing, self.seed = split, options, framing, seed
+        self.crops = None if options.crop == "shift" else RandomCrops(options, framing.image_size)
         self.held: np.ndarray | None = None
         """Every image's square, if the set is small and its crops are only shifted."""
         self._unreadable: dict[int, Problem] = {}
@@ -34,7 +33,7 @@ class Loader:
             self._hold()
 
     def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
-        config, wanted = self.config, indices.tolist()
+        wanted = indices.tolist()
         if self.held is None:
             images, problems = self.split.attempt(self._read, wanted)
             indices = _without(indices, [index for index in wanted if index not in images], problems)
@@ -44,8 +43,8 @@ class Loader:
             problems = [self._unreadable[index] for index in missing]
             indices = _without(indices, missing, problems)
             squares = self.held[indices]
-        rng = np.random.default_rng([config.seed, epoch, len(wanted), *wanted])
-        drawn = augmentation.draw(config, len(squares), squares.shape[1], config.size, rng)
+        rng = np.random.default_rng([self.seed, epoch, len(wanted), *wanted])
+        drawn = augmentation.draw(self.options, len(squares), squares.shape[1], self.framing.image_size, rng)
         return Batch((torch.from_numpy(squares), torch.from_numpy(self.split.labels[indices]), drawn), problems)
 
     def _hold(self) -> None:
@@ -64,7 +63,7 @@ class Loader:
         return self.framing.square(read_reduced(self.split, index, 2 * self.framing.short_side))
 
     def _square(self, image: np.ndarray, epoch: int, index: int) -> np.ndarray:
-        return self.crops(image, np.random.default_rng([self.config.seed, epoch, index])) if self.crops else image
+        return self.crops(image, np.random.default_rng([self.seed, epoch, index])) if self.crops else image
 
 
 def read_reduced(split: Split, index: int, short_side: float) -> np.ndarray:

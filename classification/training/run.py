@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import backbones
-from classification.config import TrainConfig, ViewOptions
+from classification.config import AugmentationOptions, LossOptions, TrainConfig, ViewOptions
 from classification.data import DataSet, Split
 from classification.data.cifar import download
 from classification.evaluation import Evaluation, log_left_out, score
@@ -23,7 +23,7 @@ from classification.training.loading import Loader, read_reduced
 from resight.checkpoints.model_files import Weights
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-from resight.training import Task, Trained, fit, log_choices, start
+from resight.training import Task, Trained, fit, start
 
 log = logging.getLogger("resight")
 
@@ -33,9 +33,9 @@ PIXELS_FOR_STATISTICS = 5000 * 32**2
 class Learner(nn.Module):
     """A model with its augmentation and its losses."""
 
-    def __init__(self, model: Model, config: TrainConfig) -> None:
+    def __init__(self, model: Model, options: LossOptions) -> None:
         super().__init__()
-        self.model, self.smoothing, self.auxiliary_weight = model, config.label_smoothing, config.auxiliary_weight
+        self.model, self.smoothing, self.auxiliary_weight = model, options.label_smoothing, options.auxiliary_weight
 
     def forward(self, squares: Tensor, labels: Tensor, drawn: augmentation.Augmentation) -> dict[str, Tensor]:
         """`squares` is uint8 [B, side, side, 3], and `labels` [B]."""
@@ -55,18 +55,19 @@ class Learner(nn.Module):
 
 def train(config: TrainConfig) -> Trained[Evaluation]:
     """Train a classifier into the run folder `config.out`, and score its final weights."""
-    given, runtime = start(config)
-    if given.download and distributed.rank() == 0:
-        download(given.download, given.data)
-    distributed.gather(None)  # the other processes wait for the download
-    config, task, training, validation = training_task(given, runtime)
-    trained = fit(task, config, runtime)
-    for problem in trained.evaluation.problems[len(validation.problems) :]:
-        log.warning("A validation image counts as wrong. %s", problem.message)
-    problems = [*training.problems, *trained.problems]
-    if distributed.rank() == 0:
-        write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
-    return replace(trained, problems=problems)
+    with start(config) as run:
+        if run.given.download and distributed.rank() == 0:
+            download(run.given.download, run.given.data)
+        distributed.gather(None)  # the other processes wait for the download
+        config, task, training, validation = training_task(run.given, run.runtime)
+        run.begin(config)
+        trained = fit(task, config, run)
+        for problem in trained.evaluation.problems[len(validation.problems) :]:
+            log.warning("A validation image counts as wrong. %s", problem.message)
+        problems = [*training.problems, *trained.problems]
+        if distributed.rank() == 0:
+            write_report(config.out / "report.html", trained.evaluation, trained.history, config.portable(), problems)
+        return replace(trained, problems=problems)
 
 
 def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
@@ -79,12 +80,11 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
     log_left_out(training)
     log_left_out(validation)
     config, weights = resolve(given, runtime, training, validation)
-    log_choices(given, config)
     model = _starting_model(config, weights, training)
-    loader = Loader(training, config, model.framing)
+    loader = Loader(training, config.only(AugmentationOptions), model.framing, config.seed)
     splits = {"train_split": training.name, "val_split": validation.name, "val_digest": validation.digest}
     task: Task[Learner, Evaluation] = Task(
-        model=Learner(model, config),
+        model=Learner(model, config.only(LossOptions)),
         files=training.files,
         load=loader,
         in_memory=loader.held is not None,

@@ -47,7 +47,16 @@ class LocalizerOptions(StageOptions, DeviceOptions):
     """All that `Localizer.load` takes."""
 
 
-class TrainConfig(InputOptions, SearchOptions, LoopOptions):
+class WindowOptions(InputOptions):
+    """Augmentation"""
+
+    zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.4)
+    """Scale jitter: the range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
+    mirror: bool = True
+    """Random horizontal flip of half of the crops and regions."""
+
+
+class TrainConfig(WindowOptions, SearchOptions, LoopOptions):
     """Data, the RPN and the two stages"""
 
     task = "localization"
@@ -62,10 +71,6 @@ class TrainConfig(InputOptions, SearchOptions, LoopOptions):
     """Validate on an even sample of at most this many images."""
     rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.5
     """Share of --epochs, --steps or --minutes that goes to the RPN. The R-CNN gets the rest, and 1 leaves it out."""
-    zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.4)
-    """Scale jitter: the range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
-    mirror: bool = True
-    """Random horizontal flip of half of the crops and regions."""
     pyramid: tuple[PositiveInt, PositiveInt] = (16, 32)
     """The finest and the coarsest stride of the RPN's maps."""
     rpn_width: PositiveInt = 256

@@ -3,13 +3,12 @@
 import numpy as np
 import torch
 
-from detection import config as detection_config
 from detection.data import Annotations
-from detection.localization.config import TrainConfig
+from detection.localization.config import WindowOptions
 from detection.localization.windows import around, into, warp
 from detection.metrics.ilsvrc import Examples
 from detection.model.structures import IGNORED
-from detection.training.loading import Loader, padded_targets
+from detection.training.loading import ImageReader, padded_targets
 from resight.errors import Problem
 from resight.training import Batch
 
@@ -19,30 +18,32 @@ JITTER = 0.05
 """Of a proposal's sides: how far its edges move at random, so that no region is seen twice."""
 
 
-class ExampleLoader(Loader):
+class ExampleLoader(ImageReader):
     """One window of each example: a crop over an object or, given proposals, one of the example's."""
 
-    def __init__(self, split: Annotations, config: TrainConfig, proposals: np.ndarray | None = None) -> None:
+    def __init__(
+        self, split: Annotations, options: WindowOptions, seed: int = 0, proposals: np.ndarray | None = None
+    ) -> None:
         """Every image must hold an example. proposals: [E, n, 4], as shares of the image's sides."""
-        super().__init__(split, detection_config.TrainConfig(data=config.data, out=config.out, seed=config.seed))
-        self.config, self.examples, self.proposals = config, Examples.of(split), proposals
+        super().__init__(split)
+        self.options, self.seed, self.examples, self.proposals = options, seed, Examples.of(split), proposals
 
     def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
         pictures, labels, objects, problems = [], [], [], list[Problem]()
-        side = self.config.size if self.proposals is None else self.config.region_size
+        side = self.options.size if self.proposals is None else self.options.region_size
         for place, example in enumerate(indices.tolist()):
             index, image = self.readable(self.examples.images[example], problems)
             if index != self.examples.images[example]:
                 example = np.searchsorted(self.examples.images, index)
             label, rows = self.examples.labels[example], self.split.rows(index)
             own = self.split.labels[rows] == label
-            boxes, ignored = self.split.boxes[rows][own], self.labels[rows][own] == IGNORED
+            boxes, ignored = self.split.boxes[rows][own], self.split.crowd[rows][own] | self.split.difficult[rows][own]
             size, rng = self.split.sizes[index, ::-1], np.random.default_rng([self.seed, epoch, example, place])
             if self.proposals is None:
                 window = self._crop(size, rng.choice(boxes[~ignored]), rng)
             else:
                 window = _region(rng.choice(self.proposals[example]) * np.tile(size, 2), rng)
-            if self.config.mirror and rng.random() < 0.5:
+            if self.options.mirror and rng.random() < 0.5:
                 window = window[[2, 1, 0, 3]]
             boxes = into(boxes, window, side)
             if self.proposals is None:
@@ -55,7 +56,7 @@ class ExampleLoader(Loader):
 
     def _crop(self, size: np.ndarray, box: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """A square that lies within the box or holds it, along each axis, and likewise for the image."""
-        side = size.min() / np.exp(rng.uniform(*np.log(sorted(self.config.zoom))))
+        side = size.min() / np.exp(rng.uniform(*np.log(sorted(self.options.zoom))))
         low, high = np.sort([box[:2], box[2:] - side], axis=0).clip(*np.sort([0 * size, size - side], axis=0))
         corner = rng.uniform(low, high)
         return np.concatenate([corner, corner + side])

@@ -16,7 +16,14 @@ import backbones
 from detection.data import Annotations, read_training
 from detection.data.images import check_sizes, without_copies
 from detection.evaluation.running import batches_of
-from detection.localization.config import InputOptions, LocalizerArchitecture, SearchOptions, TrainConfig, fitted
+from detection.localization.config import (
+    InputOptions,
+    LocalizerArchitecture,
+    SearchOptions,
+    TrainConfig,
+    WindowOptions,
+    fitted,
+)
 from detection.localization.evaluation import IMAGES_AT_ONCE, Evaluation, score_split
 from detection.localization.files import SavedLocalizer, backbone_of, is_localizer
 from detection.localization.loading import ExampleLoader, mean_boxes
@@ -24,14 +31,15 @@ from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.metrics.ilsvrc import Examples
-from detection.training.transfer import normalisation, starting_backbone, weights_for
+from detection.training.transfer import starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
+from resight.checkpoints.weights import normalisation
 from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.files import write_text
+from resight.options.training import BudgetOptions
 from resight.runtime import distributed
-from resight.runtime.devices import Runtime
-from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
+from resight.training import Run, Task, Trained, fit, recompute_bn, start
 from resight.training.run_folder import STATE_FILE
 
 log = logging.getLogger("resight")
@@ -43,7 +51,12 @@ PROPOSING_SHARE = 0.25
 
 def train(config: TrainConfig) -> Trained[Evaluation]:
     """Train both stages into the run folder `config.out`, and score the final weights."""
-    given, runtime = start(config)
+    with start(config) as run:
+        return _train(run)
+
+
+def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
+    given, runtime = run.given, run.runtime
     training, validation = read_training(given.data, given.train_split, given.val_split)
     validated = Validated(validation.name, validation.digest)  # of the whole split, as evaluation will read it
     training, validation = _with_examples(without_copies(training, validation)), _with_examples(validation)
@@ -61,19 +74,22 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
         "Training on %d examples of %d classes in %d images and validating on %d images, on %s.",
         *(examples, len(training.classes), len(training), len(validation), runtime),
     )
-    log_choices(given, config)
+    run.begin(config)
     architecture = _architecture(config, training, weights)
-    run = _Run(config, runtime, training, validation, _Budget.of(config, examples))
+    steps = config.steps or (config.epochs or 0) * math.ceil(examples / config.batch_size)
+    stages = _Stages(config, run, training, validation, steps)
 
     if not (config.resume and (config.out / RPN_FILE).is_file()):
         rpn = ClassRPN(architecture, copy.deepcopy(backbone))
         rpn.sampled, rpn.ious = config.anchors, config.anchor_ious
         rpn.trunk.freeze(config.frozen_stages)
         member = SavedLocalizer(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
-        trained = run.fit("rpn", member, ExampleLoader(training, config), run.budget.part(config.rpn_share))
+        trained = stages.fit(
+            "rpn", member, ExampleLoader(training, config.only(WindowOptions), config.seed), stages.rpn_budget()
+        )
         if config.rpn_share == 1:
-            return run.finish(trained, [trained.history])
-        run.hand_over(trained)
+            return stages.finish(trained, [trained.history])
+        stages.hand_over(trained)
 
     proposals, first, _ = read_model(config.out / PROPOSALS_FILE)
     if first["examples"] != examples:
@@ -81,66 +97,48 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     rcnn = RegionCNN(architecture, backbone)
     rcnn.freeze(config.frozen_stages)
     member = SavedLocalizer.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
-    load = ExampleLoader(training.subset(proposals["images"].numpy()), config, proposals["boxes"].numpy())
-    trained = run.fit("rcnn", member, load, run.budget.rest(config.rpn_share, first["seconds"]))
+    proposed = training.subset(proposals["images"].numpy())
+    load = ExampleLoader(proposed, config.only(WindowOptions), config.seed, proposals["boxes"].numpy())
+    trained = stages.fit("rcnn", member, load, stages.rcnn_budget(first["seconds"]))
     before = first["history"][-1] | {"seconds": first["seconds"]}
     later = [line | {key: line[key] + before[key] for key in ("step", "epoch", "seconds")} for line in trained.history]
-    return run.finish(trained, [first["history"], later])
-
-
-@dataclass(frozen=True)
-class _Budget:
-    """Of the whole run: one of the two."""
-
-    steps: int | None
-    minutes: float | None
-
-    @classmethod
-    def of(cls, config: TrainConfig, examples: int) -> "_Budget":
-        steps = config.epochs * math.ceil(examples / config.batch_size) if config.epochs else config.steps
-        return cls(steps, config.minutes)
-
-    def part(self, share: float) -> "_Budget":
-        return _Budget(self.steps and math.ceil(share * self.steps), self.minutes and share * self.minutes)
-
-    def rest(self, share: float, seconds: float = 0) -> "_Budget":
-        """What that part leaves, which took `seconds` with its proposals. Overrunning costs the rest at most half."""
-        if self.minutes:
-            left = (1 - share) * self.minutes
-            return _Budget(None, float(np.clip(self.minutes - seconds / 60, left / 2, left)))
-        return _Budget(max((self.steps or 0) - (self.part(share).steps or 0), 1), None)
-
-
-class _StageConfig(TrainConfig):
-    """The loop sees one stage's budget, but saves the options of the whole run."""
-
-    whole: dict[str, Any]
-
-    def portable(self) -> dict[str, Any]:
-        return self.whole
+    return stages.finish(trained, [first["history"], later])
 
 
 @dataclass
-class _Run:
+class _Stages:
     config: TrainConfig
-    runtime: Runtime
+    run: Run[TrainConfig]
     training: Annotations
     validation: Annotations
-    budget: _Budget
+    steps: int
+    """Of both stages together; 0 in a timed run."""
     validation_began: float = 0
 
-    def fit(self, stage: str, member: SavedLocalizer, load: ExampleLoader, budget: _Budget) -> Trained[Evaluation]:
+    def rpn_budget(self) -> BudgetOptions:
+        share, minutes = self.config.rpn_share, self.config.minutes
+        return BudgetOptions(minutes=share * minutes) if minutes else BudgetOptions(steps=math.ceil(share * self.steps))
+
+    def rcnn_budget(self, seconds: float = 0) -> BudgetOptions:
+        """What the RPN leaves, which took `seconds` with its proposals. Overrunning costs the R-CNN at most half."""
+        if minutes := self.config.minutes:
+            left = (1 - self.config.rpn_share) * minutes
+            return BudgetOptions(minutes=np.clip(minutes - seconds / 60, left / 2, left))
+        return BudgetOptions(steps=max(self.steps - (self.rpn_budget().steps or 0), 1))
+
+    def fit(
+        self, stage: str, member: SavedLocalizer, load: ExampleLoader, budget: BudgetOptions
+    ) -> Trained[Evaluation]:
         """Train the member's network of that name."""
         log.info("Training the %s.", {"rpn": "RPN", "rcnn": "R-CNN"}[stage])
-        limits: dict[str, Any] = {"epochs": None, "steps": budget.steps, "minutes": budget.minutes}
-        config = _StageConfig(**self.config.given() | limits, whole=self.config.portable())
+        config, runtime = self.config.changed(**dict(budget)), self.run.runtime
 
         def having(network: Any) -> SavedLocalizer:
             return member._replace(**{stage: network})
 
         def validate(network: Any) -> Evaluation:
             self.validation_began = time.monotonic()
-            return score_split(Localizer([having(network)], self.runtime), self.validation, tolerant=True)
+            return score_split(Localizer([having(network)], runtime), self.validation, tolerant=True)
 
         task: Task[Any, Evaluation] = Task(
             model=getattr(member, stage),
@@ -153,9 +151,9 @@ class _Run:
             backbone_lr=config.backbone_lr,
         )
         if member.architecture.frozen_bn:
-            recompute_bn(task.model, task, config, self.runtime)
+            recompute_bn(task.model, task, config, runtime)
             backbones.freeze_bn(task.model)
-        return fit(task, config, self.runtime)
+        return fit(task, config, self.run)
 
     def hand_over(self, trained: Trained[Evaluation]) -> None:
         """Save the trained RPN's proposals, and clear the folder for the second run of the loop."""
@@ -172,7 +170,7 @@ class _Run:
 
     def _proposals(self, localizer: Localizer) -> dict[str, torch.Tensor]:
         """For as many images as the R-CNN's budget can use: "images" [n], and their examples' "boxes" as shares."""
-        config, examples, budget = self.config, Examples.of(self.training), self.budget.rest(self.config.rpn_share)
+        config, examples, budget = self.config, Examples.of(self.training), self.rcnn_budget()
         order = np.random.default_rng(config.seed).permutation(len(self.training))
         order = order[: budget.steps and budget.steps * config.batch_size]
         deadline = time.monotonic() + 60 * PROPOSING_SHARE * (budget.minutes or math.inf)
@@ -214,7 +212,7 @@ def _with_examples(split: Annotations) -> Annotations:
 
 def _architecture(config: TrainConfig, training: Annotations, weights: Weights | None) -> LocalizerArchitecture:
     shared = {*InputOptions.model_fields, "backbone", "backbone_options", "pyramid", "anchor_sizes", "anchor_ratios"}
-    mean, std = normalisation(config.backbone or "", weights)
+    mean, std = normalisation(weights)
     facts: dict[str, Any] = {"classes": training.classes, "class_ids": training.class_ids, "mean": mean, "std": std}
     network: dict[str, Any] = {"arch": "fpn", "fpn_width": config.rpn_width, "frozen_bn": weights is not None}
     return LocalizerArchitecture(**config.model_dump(include=shared) | facts | network)

@@ -17,25 +17,13 @@ MAX_CACHED_BYTES = 2**31
 MAX_UNREADABLE_IN_A_ROW = 50
 
 
-class Loader:
-    def __init__(self, split: Annotations, config: TrainConfig) -> None:
-        self.split, self.seed, self.augment = split, config.seed, Augmenter(config)
-        self.labels = np.where(split.ignored, IGNORED, split.labels + 1)
+class ImageReader:
+    """A split's training images, which stay decoded where they all fit in memory."""
+
+    def __init__(self, split: Annotations) -> None:
+        self.split = split
         self.decoded: dict[int, np.ndarray] = {}
         self.fits_in_memory = 3 * split.sizes.prod(1).sum() <= MAX_CACHED_BYTES
-
-    def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
-        images, objects, problems = [], [], list[Problem]()
-        zoom = self.augment.draw_zoom(np.random.default_rng([self.seed, epoch, *indices, 1]))
-        for place, wanted in enumerate(indices.tolist()):
-            index, image = self.readable(wanted, problems)
-            rows, rng = self.split.rows(index), np.random.default_rng([self.seed, epoch, wanted, place, 2])
-            image, boxes, kept, cut_off = self.augment(image, self.split.boxes[rows], zoom, rng)
-            images.append(torch.from_numpy(np.ascontiguousarray(image)))
-            objects.append(
-                (torch.from_numpy(boxes), torch.from_numpy(np.where(cut_off, IGNORED, self.labels[rows][kept])))
-            )
-        return Batch((images, padded_targets(objects)), problems)
 
     def readable(self, first: int, problems: list[Problem]) -> tuple[int, np.ndarray]:
         """That image or, in place of a bad one, the next."""
@@ -49,6 +37,26 @@ class Loader:
                 self.decoded[index] = image
             return index, image
         raise UserError(f"{problems[-1].message} The images before it cannot be read either: check the disk.")
+
+
+class Loader(ImageReader):
+    def __init__(self, split: Annotations, config: TrainConfig) -> None:
+        super().__init__(split)
+        self.seed, self.augment = config.seed, Augmenter(config)
+        self.labels = np.where(split.ignored, IGNORED, split.labels + 1)
+
+    def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
+        images, objects, problems = [], [], list[Problem]()
+        zoom = self.augment.draw_zoom(np.random.default_rng([self.seed, epoch, *indices, 1]))
+        for place, wanted in enumerate(indices.tolist()):
+            index, image = self.readable(wanted, problems)
+            rows, rng = self.split.rows(index), np.random.default_rng([self.seed, epoch, wanted, place, 2])
+            image, boxes, kept, cut_off = self.augment(image, self.split.boxes[rows], zoom, rng)
+            images.append(torch.from_numpy(np.ascontiguousarray(image)))
+            objects.append(
+                (torch.from_numpy(boxes), torch.from_numpy(np.where(cut_off, IGNORED, self.labels[rows][kept])))
+            )
+        return Batch((images, padded_targets(objects)), problems)
 
 
 def padded_targets(objects: list[tuple[Tensor, Tensor]]) -> Targets:

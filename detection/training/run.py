@@ -23,7 +23,7 @@ from resight.data.splits import Validated
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-from resight.training import Task, Trained, fit, log_choices, recompute_bn, start
+from resight.training import Run, Task, Trained, fit, recompute_bn, start
 from resight.training.batches import moved
 
 log = logging.getLogger("resight")
@@ -33,7 +33,12 @@ IMAGES_FOR_VALIDATION_LOSS = 24
 
 def train(config: TrainConfig) -> Trained[Evaluation]:
     """Train a detector into the run folder `config.out`, and score its final weights."""
-    given, runtime = start(config)
+    with start(config) as run:
+        return _train(run)
+
+
+def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
+    given, runtime = run.given, run.runtime
     training, validation = read_training(given.data, given.train_split, given.val_split)
     training = without_copies(training, validation)
     ignored = int(training.ignored.sum())
@@ -46,7 +51,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     check_sizes(training)
     check_sizes(validation)
     config, network = starting_network(given, training, validation, runtime.on_cpu)
-    log_choices(given, config)
+    run.begin(config)
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages)
     validated = Validated(validation.name, validation.digest)
@@ -66,7 +71,7 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
     if network.architecture.frozen_bn:
         recompute_bn(network, task, config, runtime)
         backbones.freeze_bn(network)
-    trained = fit(task, config, runtime)
+    trained = fit(task, config, run)
     for problem in trained.evaluation.problems:
         log.warning("The objects of a validation image count as missed. %s", problem.message)
     if distributed.rank() == 0:

@@ -14,9 +14,9 @@ from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector, load_all
 from detection.training.presets import default_backbone, resolve, with_backbone, with_own_backbone
 from resight.checkpoints.model_files import Weights
-from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD, starting_weights
+from resight.checkpoints.weights import normalisation, starting_weights
 from resight.errors import UserError
-from resight.options import RunOptions
+from resight.options.training import StartOptions
 
 log = logging.getLogger("resight")
 
@@ -33,20 +33,20 @@ def starting_network(
     if weights:
         config = with_own_backbone(config, train, weights)
     config = resolve(config.changed(**settled), train, val, on_cpu, backbone.specs, weights is not None)
-    mean, std = normalisation(settled["backbone"], weights)
+    mean, std = normalisation(weights)
     # The statistics of an untrained backbone mean nothing, so its BN goes on learning.
     architecture = _architecture(config, train, mean=mean, std=std, frozen_bn=weights is not None)
     return config, FasterRCNN(architecture, backbone)
 
 
-def weights_for(config: RunOptions, on_cpu: bool) -> Weights | None:
+def weights_for(config: StartOptions, on_cpu: bool) -> Weights | None:
     name = config.backbone or default_backbone(on_cpu)
     # Published weights are for the net as it is published.
     return starting_weights(config.weights, None if config.backbone_options else name)
 
 
 def starting_backbone(
-    config: RunOptions, weights: Weights | None, on_cpu: bool
+    config: StartOptions, weights: Weights | None, on_cpu: bool
 ) -> tuple[dict[str, Any], backbones.Backbone]:
     """The options that a classifier's weights settle, and the backbone that holds them."""
     name, options = config.backbone or default_backbone(on_cpu), config.backbone_options
@@ -66,13 +66,6 @@ def starting_backbone(
 def _load_backbone(backbone: backbones.Backbone, weights: Weights) -> None:
     tensors = {key: tensor for key, tensor in weights.tensors.items() if not key.startswith("preprocess.")}
     log.info("%s: %s.", weights.source, load_all(backbone, tensors, weights.source))
-
-
-def normalisation(backbone: str, weights: Weights | None) -> tuple[Any, Any]:
-    if weights and "mean" in weights.description:
-        return weights.description["mean"], weights.description["std"]
-    # torchvision's Inception rescales its input to [-1, 1] inside the network.
-    return ((0.5,) * 3,) * 2 if weights and backbone.startswith("inception") else (IMAGENET_MEAN, IMAGENET_STD)
 
 
 def _architecture(config: TrainConfig, train: Annotations, **facts: Any) -> Architecture:

@@ -1,5 +1,7 @@
 """Reading whatever `--weights` or `--model` names. Nothing read here can run code."""
 
+__lazy_modules__ = ["huggingface_hub", "torchvision"]
+
 import json
 import os
 import pickle
@@ -8,7 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import huggingface_hub
 import torch
+from torchvision import models
 
 from resight.checkpoints.model_files import Weights, read_model, require_finite
 from resight.errors import UserError
@@ -31,6 +35,15 @@ def starting_weights(source: str, backbone: str | None) -> Weights | None:
     if source == "auto":
         source = IMAGENET_WEIGHTS.get(backbone or "", "none")
     return None if source.lower() == "none" else read_weights(source)
+
+
+def normalisation(weights: Weights | None) -> tuple[Any, Any]:
+    """The mean and standard deviation, of pixels in 0..1, that the weights were trained with. ImageNet's by default."""
+    if weights and "mean" in weights.description:
+        return weights.description["mean"], weights.description["std"]
+    # torchvision's Inception rescales its input to [-1, 1] inside the network.
+    inception = weights and any(name.startswith("Mixed_") for name in weights.tensors)
+    return ((0.5,) * 3,) * 2 if inception else (IMAGENET_MEAN, IMAGENET_STD)
 
 
 def read_models(source: Source | Sequence[Source]) -> list[Weights]:
@@ -86,8 +99,6 @@ def _read_state_dict(path: Path) -> Weights:
 
 
 def _download_from_torchvision(name: str) -> Weights:
-    from torchvision import models
-
     try:
         entry = models.get_weight(name) if "." in name else models.get_model_weights(name)["DEFAULT"]
         description = {"published_as": type(entry).__name__.removesuffix("_Weights").lower()}
@@ -125,11 +136,9 @@ def _timm_description(file: Path) -> dict[str, Any]:
 
 
 def _hub_file(name: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
     try:
-        cached = try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(name, file))
+        cached = huggingface_hub.try_to_load_from_cache(name, file)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
     except Exception as error:  # the hub's HTTP client, and so its errors, differ from version to version
         raise UserError(
             f"{name}: no such file here, and no download from huggingface.co ({type(error).__name__}). "

@@ -1,28 +1,7 @@
 """Declaring and parsing options. Nothing here imports torch."""
 
 from resight.options.declaring import Fraction, Options, flag, value_type
-from resight.options.groups import (
-    BUDGETS,
-    DeviceOptions,
-    JsonOptions,
-    LoopOptions,
-    OptimizerOptions,
-    Precision,
-    RunOptions,
-    model_path,
-)
+from resight.options.groups import DeviceOptions, JsonOptions, model_path
+from resight.options.training import LoopOptions
 
-__all__ = [
-    "BUDGETS",
-    "DeviceOptions",
-    "Fraction",
-    "JsonOptions",
-    "LoopOptions",
-    "OptimizerOptions",
-    "Options",
-    "Precision",
-    "RunOptions",
-    "flag",
-    "model_path",
-    "value_type",
-]
+__all__ = ["DeviceOptions", "Fraction", "JsonOptions", "LoopOptions", "Options", "flag", "model_path", "value_type"]

@@ -1,11 +1,16 @@
 """The one training loop. A task supplies a module that returns losses, batches, validation and saving."""
 
 # A model that only declares its parameter groups needs none of these.
-__lazy_modules__ = ["resight.training.loop", "resight.training.statistics", "resight.training.task"]
+__lazy_modules__ = [
+    "resight.training.loop",
+    "resight.training.run",
+    "resight.training.statistics",
+    "resight.training.task",
+]
 
 from resight.training.loop import Trained, fit
-from resight.training.start import log_choices, start
+from resight.training.run import Run, start
 from resight.training.statistics import recompute_bn
 from resight.training.task import Batch, Task
 
-__all__ = ["Batch", "Task", "Trained", "fit", "log_choices", "recompute_bn", "start"]
+__all__ = ["Batch", "Run", "Task", "Trained", "fit", "recompute_bn", "start"]

@@ -8,12 +8,13 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from resight.errors import UserError
-from resight.options import LoopOptions
+from resight.options.training import BatchOptions
 from resight.runtime import distributed
 from resight.runtime.nested import map_tensors
 from resight.training.task import Batch, Task
@@ -30,11 +31,11 @@ class BatchPlan:
     seed: int
 
     @classmethod
-    def of(cls, task: Task[Any, Any], config: LoopOptions) -> "BatchPlan":
-        if config.accumulate > config.batch_size:
-            raise UserError(f"--accumulate: a batch of {config.batch_size} cannot make {config.accumulate} passes.")
+    def of(cls, task: Task[Any, Any], options: BatchOptions) -> "BatchPlan":
+        if options.accumulate > options.batch_size:
+            raise UserError(f"--accumulate: a batch of {options.batch_size} cannot make {options.accumulate} passes.")
         groups = np.zeros(len(task.files), np.int8) if task.groups is None else task.groups
-        return cls(groups, config.batch_size, config.accumulate, config.seed)
+        return cls(groups, options.batch_size, options.accumulate, options.seed)
 
     @property
     def batch_size(self) -> int:
@@ -70,14 +71,14 @@ def _default_workers(device: torch.device) -> int:
 
 
 def load_batches(
-    task: Task[Any, Any], config: LoopOptions, device: torch.device, first_step: int = 0
+    task: Task[Any, Any], options: BatchOptions, device: torch.device, first_step: int = 0
 ) -> Generator[Batch, None, None]:
     """This process's passes on the device, without end."""
-    workers = 0 if task.in_memory else _default_workers(device) if config.workers is None else config.workers
+    workers = 0 if task.in_memory else _default_workers(device) if options.workers is None else options.workers
     loader = DataLoader(
         _Loaded(task.load),
         batch_size=None,
-        sampler=BatchPlan.of(task, config).draws(first_step),
+        sampler=BatchPlan.of(task, options).draws(first_step),
         num_workers=workers,
         collate_fn=_unchanged,
         pin_memory=workers > 0 and device.type == "cuda",
@@ -106,8 +107,6 @@ def _unchanged(batch: Any) -> Any:
 
 def _leave_signals_to_the_trainer(_worker: int) -> None:
     """Ctrl-C and schedulers signal the whole process group. A dying worker would abort the last save."""
-    import cv2
-
     cv2.setNumThreads(0)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)

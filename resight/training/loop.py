@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,12 +17,12 @@ from torch import nn
 
 from resight.console import percent, progress
 from resight.errors import Problem, UserError
-from resight.options import LoopOptions
+from resight.options.training import BatchOptions, LoopOptions, OptimizerOptions, ScheduleOptions
 from resight.runtime import distributed
-from resight.runtime.devices import Runtime, explaining_out_of_memory
+from resight.runtime.devices import explaining_out_of_memory
 from resight.training.batches import BatchPlan, load_batches
 from resight.training.optimizers import peak_lr
-from resight.training.run_folder import RunFolder
+from resight.training.run import Run
 from resight.training.schedules import RunState, lr_factor
 from resight.training.statistics import recompute_bn
 from resight.training.task import Batch, Scored, Task
@@ -45,25 +46,22 @@ class Trained[Evaluation: Scored]:
 
 
 def fit[Model: nn.Module, Evaluation: Scored](
-    task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime
+    task: Task[Model, Evaluation], config: LoopOptions, run: Run[Any]
 ) -> Trained[Evaluation]:
     """Train, and fill the run folder. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt or SystemExit."""
     with explaining_out_of_memory("Raise --accumulate, or lower --batch-size or the image size."):
-        run = _Run(task, config, runtime)
-        try:
-            return run.train()
-        except Exception:
-            run.folder.release_if_unsaved()
-            raise
+        return _Loop(task, config, run).train()
 
 
-class _Run[Model: nn.Module, Evaluation: Scored]:
-    def __init__(self, task: Task[Model, Evaluation], config: LoopOptions, runtime: Runtime) -> None:
-        self.task, self.config, self.runtime = task, config, runtime
-        self.plan = BatchPlan.of(task, config)
+class _Loop[Model: nn.Module, Evaluation: Scored]:
+    def __init__(self, task: Task[Model, Evaluation], config: LoopOptions, run: Run[Any]) -> None:
+        self.task, self.config, self.runtime, self.folder = task, config, run.runtime, run.folder
+        self.batching, self.schedule = config.only(BatchOptions), config.only(ScheduleOptions)
+        self.plan = BatchPlan.of(task, self.batching)
         self.total_steps = config.steps or (config.epochs or 1) * self.plan.steps_per_epoch
-        self.updater = Updater(task.model, config, runtime, task.replayable, task.backbone_lr)
-        self.folder = RunFolder(config)
+        self.updater = Updater(
+            task.model, config.only(OptimizerOptions), run.runtime, task.replayable, task.backbone_lr
+        )
         self.state = self.folder.restore(self.updater, self.plan) if config.resume else RunState()
         self.unrecorded: list[dict[str, float]] = []
         self.failures: deque[int] = deque(maxlen=MAX_FAILED_STEPS)
@@ -84,7 +82,7 @@ class _Run[Model: nn.Module, Evaluation: Scored]:
 
     def train(self) -> Trained[Evaluation]:
         task, config, state = self.task, self.config, self.state
-        batches = load_batches(task, config, self.runtime.device, state.step)
+        batches = load_batches(task, self.batching, self.runtime.device, state.step)
         started = time.monotonic() - state.seconds
         task.model.train()
         with _caught_signals() as signals, closing(batches), progress("Training", self.share) as show:
@@ -121,8 +119,8 @@ class _Run[Model: nn.Module, Evaluation: Scored]:
         # Seeded by the step, so that resuming needs no generator state.
         torch.manual_seed(int(np.random.default_rng([config.seed, state.step, distributed.rank()]).integers(2**62)))
         share = self.share if config.minutes else (state.step + 0.5) / self.total_steps
-        factor = lr_factor(config, share, state.step // self.plan.steps_per_epoch, state)
-        lr = peak_lr(config, self.plan.batch_size) * factor
+        factor = lr_factor(self.schedule, share, state.step // self.plan.steps_per_epoch, state)
+        lr = peak_lr(self.updater.options, self.plan.batch_size) * factor
         scalars = self.updater.update([batch.inputs for batch in passes], lr)
         if scalars is None:
             self._note_failure()

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
-from resight.options import OptimizerOptions
+from resight.options.training import OptimizerOptions
 from resight.training.muon import Muon, suits_muon
 from resight.training.parameter_groups import declared_parameters
 

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import pickle
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -24,10 +25,12 @@ STATE_FILE, METRICS_FILE = "resume.pt", "metrics.jsonl"
 
 
 class RunFolder:
-    def __init__(self, config: LoopOptions) -> None:
-        self.path, self.task = config.out, config.task
-        self.writes = distributed.rank() == 0
-        self._events = _tensorboard_writer(config) if config.tensorboard and self.writes else None
+    def __init__(self, path: Path, task: str) -> None:
+        self.path, self.task, self.writes = path, task, distributed.rank() == 0
+        self._events: Any = None
+
+    def write_options(self, config: LoopOptions) -> None:
+        self._events = _tensorboard_writer(self.path) if config.tensorboard and self.writes else None
         distributed.gather(None)  # all processes have found the folder free before one writes to it
         if self.writes:
             options = {name: value for name, value in config.portable().items() if name != "resume"}
@@ -90,9 +93,9 @@ def _described(plan: BatchPlan) -> str:
     return f"{len(plan.groups)} images in batches of {plan.batch_size}"
 
 
-def _tensorboard_writer(config: LoopOptions) -> Any:
+def _tensorboard_writer(run: Path) -> Any:
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
         raise UserError("--tensorboard needs its package: pip install tensorboard.") from None
-    return SummaryWriter(str(config.out / "tensorboard"))
+    return SummaryWriter(str(run / "tensorboard"))

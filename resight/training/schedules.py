@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field
 
-from resight.options import OptimizerOptions
+from resight.options.training import ScheduleOptions
 
 ERROR_SMOOTHING = 0.1
 
@@ -36,7 +36,7 @@ class RunState:
         return False
 
 
-def lr_factor(options: OptimizerOptions, share: float, epoch: int, state: RunState) -> float:
+def lr_factor(options: ScheduleOptions, share: float, epoch: int, state: RunState) -> float:
     """The factor on the peak rate once `share` of the run's steps or time has passed."""
     warmed = min(share / options.warmup, 1.0) if options.warmup else 1.0
     if options.warmup_until_error is not None and state.lowest_error >= options.warmup_until_error:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from resight.options import LoopOptions
+from resight.options.training import BatchOptions, LoopOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training.batches import load_batches
@@ -31,7 +31,7 @@ def recompute_bn(model: nn.Module, task: Task[Any, Any], config: LoopOptions, ru
     hooks = [norm.register_forward_pre_hook(add) for norm in norms]
     torch.manual_seed(config.seed)
     runtime.place(model).train()
-    with closing(load_batches(task, config, runtime.device)) as batches, runtime.autocast():
+    with closing(load_batches(task, config.only(BatchOptions), runtime.device)) as batches, runtime.autocast():
         for batch in islice(batches, config.recompute_bn):
             model(*batch.inputs)
     for hook in hooks:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from resight.options import OptimizerOptions
+from resight.options.training import OptimizerOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.runtime.private import foreach

@@ -24,7 +24,7 @@ def augmented(images, seed=0, **options):
 
 def loader(root, **options):
     config = TrainConfig(data=root, out=root, size=16, short_sides=(16, 24), pad=2, **options)
-    return Loader(DataSet(root).read("all"), config, Framing(16, 1))
+    return Loader(DataSet(root).read("all"), config, Framing(16, 1), config.seed)
 
 
 def test_every_shift_and_mirror_of_the_padded_image_occurs_and_nothing_else():

@@ -34,9 +34,13 @@ def train(tmp_path, samples):
 
     def train(name="run", tamper=lambda number, x: x, scores=None, noisy=True, **options):
         options = {"batch_size": 4, "lr": 0.01, "precision": "fp32", "device": "cpu"} | options
-        config, runtime = start(LoopOptions(out=Path(tmp_path, name), **options))
+        with start(LoopOptions(out=Path(tmp_path, name), **options)) as run:
+            run.begin(run.given)
+            return fit(regression(tamper, scores, noisy), run.given, run)
+
+    def regression(tamper, scores, noisy):
         calls, scores = iter(range(10**6)), iter(scores or range(10**6))
-        task = Task(
+        return Task(
             model=Regression(noisy),
             files=np.array([f"{number}.jpg" for number in range(SAMPLES)]),
             load=lambda epoch, indices: Batch((tamper(next(calls), samples[indices]),)),
@@ -45,6 +49,5 @@ def train(tmp_path, samples):
             save=lambda model, path, scored: write_model(path, model.state_dict(), scored.summary if scored else {}),
             metric="score",
         )
-        return fit(task, config, runtime)
 
     return train

@@ -10,7 +10,7 @@ import torch
 
 from resight.checkpoints.model_files import read_model
 from resight.errors import UserError
-from resight.options import OptimizerOptions
+from resight.options.training import OptimizerOptions, ScheduleOptions
 from resight.training.batches import BatchPlan
 from resight.training.optimizers import TensorFlowRMSProp, peak_lr
 from resight.training.schedules import RunState, lr_factor
@@ -144,11 +144,11 @@ def test_an_epoch_has_every_sample_in_full_batches_of_one_group():
     ],
 )
 def test_schedules(options, share, epoch, expected):
-    assert lr_factor(OptimizerOptions(**{"warmup": 0} | options), share, epoch, RunState()) == pytest.approx(expected)
+    assert lr_factor(ScheduleOptions(**{"warmup": 0} | options), share, epoch, RunState()) == pytest.approx(expected)
 
 
 def test_warming_up_until_the_error_falls_happens_once():
-    options, state, factors = OptimizerOptions(schedule="constant", warmup=0, warmup_until_error=0.8), RunState(), []
+    options, state, factors = ScheduleOptions(schedule="constant", warmup=0, warmup_until_error=0.8), RunState(), []
     for error in 0.9, 0.7, 0.9:
         for _ in range(50):
             state.note_error(error)

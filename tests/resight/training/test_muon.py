@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from resight.options import OptimizerOptions
+from resight.options.training import OptimizerOptions
 from resight.runtime.devices import Runtime
 from resight.training import muon
 from resight.training.optimizers import build_optimizer
