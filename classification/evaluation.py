@@ -91,7 +91,7 @@ def evaluate(
     classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)
     distributed.join(Runtime.choose(classifier.options).device)
     trained = [member.network.description for member in classifier.members]
-    images = dataset.for_scoring(split, trained[0].get("train_split")) if split else dataset.unseen(trained)
+    images = dataset.for_scoring(split, trained) if split else dataset.unseen(trained)
     log_left_out(images)
     return score(classifier, images.numbered_as(classifier.classes, "the model"))
 

@@ -3,14 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from classification.data.cifar import cifar
 from classification.data.folders import class_folders, kaggle_imagenet, tiny_imagenet
+from classification.data.holdout import divide
 from classification.data.split import Split
-from resight.data.holdout import by_name
+from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
 from resight.errors import UserError
 from resight.options.reading import AS_STATED, LabelOptions
@@ -35,7 +35,9 @@ class DataSet:
             raise UserError(f"{self.root}: has no split '{name}'. Its splits are: {', '.join(self.names)}.")
         return self._readers[name]()
 
-    def for_training(self, train: str | None = None, val: str | None = None) -> tuple[Split, Split]:
+    def for_training(
+        self, train: str | None = None, val: str | None = None, precedent: Precedent = NO_PRECEDENT
+    ) -> tuple[Split, Split]:
         """The images to train on and, never among them and numbered alike, those to validate on."""
         train = train or self._training_name()
         val = val or self.validation_name(train)
@@ -45,14 +47,27 @@ class DataSet:
         if len(training.classes) < 2:
             raise UserError(f"{self.root}: split '{train}' has only the class '{training.classes[0]}'. Add another.")
         if val == HELD_OUT:
-            return _hold_out(training)
+            rest, held = divide(training, precedent)
+            if not held:
+                raise UserError(
+                    f"{self.root}: no longer has the images that the run held out. Restore them, or start a new run."
+                )
+            return rest, held
         return training, self.read(val).numbered_as(training.classes, f"split '{train}'")
 
-    def for_scoring(self, name: str | None = None, trained_on: str | None = None) -> Split:
-        """The named split. By default, the one that validates a training on the split `trained_on`."""
-        trained_on = trained_on if trained_on in self.names else None
-        name = name or self.validation_name(trained_on)
-        return _hold_out(self.read(trained_on or self._training_name()))[1] if name == HELD_OUT else self.read(name)
+    def for_scoring(self, name: str | None = None, models: Sequence[Mapping[str, Any]] = ()) -> Split:
+        """The named split, by default the one that validates. `held-out` is what the models so described held out."""
+        name = name or self.validation_name(None)
+        if name != HELD_OUT:
+            return self.read(name)
+        trained_on = models[0].get("train_split") if models else None
+        whole = self.read(trained_on if trained_on in self.names else self._training_name())
+        members = [member for member in map(Validated.of, models) if member and member.is_held_out]
+
+        def find(validated: Validated) -> Split:
+            return divide(whole, Precedent(validated.digest, validated.record, binding=True))[1]
+
+        return choose_unseen(self.root, members, find, lambda: divide(whole)[1])
 
     def unseen(self, models: Sequence[Mapping[str, Any]]) -> Split:
         """The split that validated the models so described or, in other data, one that they have not seen."""
@@ -63,12 +78,8 @@ class DataSet:
                 raise UserError(f"{self.root}: one of the models was trained on '{name}'. Name a --split to score.")
             return self.read(name)
         if HELD_OUT in validated:
-            held, digests = self.for_scoring(HELD_OUT, seen[0]), [model.get("val_digest") for model in models]
             log.info("Scoring the part that training held out. For every image, give --split %s.", "|".join(self.names))
-            members = [Validated(HELD_OUT, digest) for digest in digests if digest]
-            return choose_unseen(
-                self.root, members, lambda it: held if it.digest == held.digest else None, lambda: held
-            )
+            return self.for_scoring(HELD_OUT, models)
         if self.names == [WHOLE] and role_of(self.root.resolve().name) not in ("train", "trainval"):
             return self.read(WHOLE)
         raise UserError(f"{self.root}: has only training images. To score them, give --split {'|'.join(self.names)}.")
@@ -90,10 +101,3 @@ def read_splits(root: str | os.PathLike[str]) -> dict[str, Split]:
     splits = [data.read(name) for name in data.names]
     classes = list(dict.fromkeys(name for split in splits for name in split.classes))
     return {split.name: split.numbered_as(classes, "the data set") for split in splits}
-
-
-def _hold_out(split: Split) -> tuple[Split, Split]:
-    held = by_name(split.files.tolist(), split.labels)
-    if not held.any():
-        raise UserError(f"{split.root}: no class has a second image to validate on. Add more images.")
-    return split.select(~held), replace(split.select(held), name=HELD_OUT, problems=())

@@ -1,6 +1,7 @@
 """The one form that every layout is read into."""
 
 import hashlib
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -44,8 +45,9 @@ class Split:
     def path(self, index: int) -> Path:
         return self.root / self.files[index]
 
-    def image(self, index: int) -> np.ndarray:
-        return read_image(self.path(index)) if self.pixels is None else self.pixels[index]
+    def image(self, index: int, short_side: float = math.inf) -> np.ndarray:
+        """A large JPEG may come at a fraction of its size, but with at least `short_side`."""
+        return read_image(self.path(index), short_side) if self.pixels is None else self.pixels[index]
 
     def select(self, chosen: np.ndarray) -> Self:
         pixels = None if self.pixels is None else self.pixels[chosen]

@@ -12,7 +12,6 @@ from classification.data import Split
 from classification.inference.views import Framing
 from classification.training import augmentation
 from classification.training.crops import RandomCrops
-from resight.data.images import read_image
 from resight.errors import Problem, UserError
 from resight.training import Batch
 
@@ -59,16 +58,11 @@ class Loader:
 
     def _read(self, index: int) -> np.ndarray:
         if self.crops:
-            return read_reduced(self.split, index, self.crops.finest_side)
-        return self.framing.square(read_reduced(self.split, index, 2 * self.framing.short_side))
+            return self.split.image(index, self.crops.finest_side)
+        return self.framing.square(self.split.image(index, 2 * self.framing.short_side))
 
     def _square(self, image: np.ndarray, epoch: int, index: int) -> np.ndarray:
         return self.crops(image, np.random.default_rng([self.seed, epoch, index])) if self.crops else image
-
-
-def read_reduced(split: Split, index: int, short_side: float) -> np.ndarray:
-    """An image, with a JPEG decoded at a half, quarter or eighth of its size where that leaves `short_side`."""
-    return read_image(split.path(index), short_side) if split.pixels is None else split.pixels[index]
 
 
 def _without(indices: np.ndarray, missing: list[int], problems: Sequence[Problem]) -> np.ndarray:

@@ -12,6 +12,7 @@ import backbones
 from classification.config import AugmentationOptions, LossOptions, TrainConfig, ViewOptions
 from classification.data import DataSet, Split
 from classification.data.cifar import download
+from classification.data.holdout import validated_on
 from classification.evaluation import Evaluation, log_left_out, score
 from classification.inference.classifier import Classifier
 from classification.inference.views import Framing
@@ -19,11 +20,12 @@ from classification.model import Model, Normalise, framing_of
 from classification.report import write_report
 from classification.training import augmentation
 from classification.training.defaults import resolve
-from classification.training.loading import Loader, read_reduced
+from classification.training.loading import Loader
 from resight.checkpoints.model_files import Weights
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training import Task, Trained, fit, start
+from resight.training.rounds import keep_holdout, precedent_of
 
 log = logging.getLogger("resight")
 
@@ -72,7 +74,9 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
 
 def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
     """The options with nothing left open, the task for the loop, and its training and validation splits."""
-    training, validation = DataSet(given.data).for_training(given.train_split, given.val_split)
+    training, validation = DataSet(given.data).for_training(
+        given.train_split, given.val_split, precedent_of(given, given.weights)
+    )
     log.info(
         "Training on %d images of %d classes and validating on %d, on %s.",
         *(len(training), len(training.classes), len(validation), runtime),
@@ -82,7 +86,9 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
     config, weights = resolve(given, runtime, training, validation)
     model = _starting_model(config, weights, training)
     loader = Loader(training, config.only(AugmentationOptions), model.framing, config.seed)
-    splits = {"train_split": training.name, "val_split": validation.name, "val_digest": validation.digest}
+    validated = validated_on(validation, training)
+    keep_holdout(config.out, validated, validation.files.tolist())
+    splits = {"train_split": training.name, **validated.described()}
     task: Task[Learner, Evaluation] = Task(
         model=Learner(model, config.only(LossOptions)),
         files=training.files,
@@ -118,6 +124,6 @@ def _some_pixels(split: Split, framing: Framing) -> Tensor:
     """The central crops of an even sample of the images, [n, 3, size, size] in 0..1."""
     sample, centre = split.sample(max(500, PIXELS_FOR_STATISTICS // framing.image_size**2)), ViewOptions()
     crops, _ = sample.attempt(
-        lambda index: framing.views(read_reduced(sample, index, 2 * framing.short_side), centre)[0], range(len(sample))
+        lambda index: framing.views(sample.image(index, 2 * framing.short_side), centre)[0], range(len(sample))
     )
     return torch.from_numpy(np.stack(list(crops.values()))).permute(0, 3, 1, 2).contiguous() / 255

@@ -21,6 +21,7 @@ from detection.data.sources import (
     training_split,
     validation_split,
 )
+from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
 from resight.errors import UserError
 from resight.options.reading import AS_STATED, ReadingOptions
@@ -31,6 +32,7 @@ def read_training(
     train_split: Sequence[str] = (),
     val_split: str | None = None,
     reading: ReadingOptions = AS_STATED,
+    precedent: Precedent = NO_PRECEDENT,
 ) -> tuple[Annotations, Annotations]:
     """(training, validation), with the same classes. `read_split` finds the validation split again by its name.
 
@@ -45,9 +47,16 @@ def read_training(
         chosen = [pair for pair in defaults if role_of(pair[1]) != "val" and pair not in named] or defaults
         named = named or [pair for pair in defaults if pair not in chosen]
     parts = [(source, _labelled([read_named(source, name)])[0]) for source, name in chosen]
-    trains, vals = _named_validation(named, parts) if named else _default_validation(sources, parts, bool(train_split))
+    if named:
+        trains, vals = _named_validation(named, parts, precedent)
+    else:
+        trains, vals = _default_validation(sources, parts, bool(train_split), precedent)
     train, val = (concatenate([qualified(part, sources) for part in side]) for side in (trains, vals))
 
+    if not len(val):
+        raise UserError(
+            f"{val.source}: no longer has the images that the run held out. Restore them, or start a new run."
+        )
     log_problems(train.problems + val.problems)
     used = [source for source, _ in chosen + named]
     for source in sources:
@@ -64,20 +73,29 @@ def read_training(
     return train, val
 
 
-def unseen_split(data: Path, members: Sequence[Validated | None], reading: ReadingOptions = AS_STATED) -> Annotations:
-    """The split that the models were validated on, where the data set has it, or else the default one."""
+def unseen_split(
+    data: Path, members: Sequence[Validated | None], reading: ReadingOptions = AS_STATED, split: str | None = None
+) -> Annotations:
+    """The named split, or by default the one that the models were validated on, where the data set has it.
+
+    The name of a held-out part means the images that these models held out.
+    """
 
     def find(validated: Validated) -> Annotations | None:
-        if validated.split.removesuffix(HOLDOUT) not in split_names(data, reading):
+        if (whole := validated.split.removesuffix(HOLDOUT)) not in split_names(data, reading):
             return None
-        split = read_split(data, validated.split, reading=reading)
-        return split if not validated.is_held_out or split.digest == validated.digest else None
+        found = read_split(data, whole, reading=reading)
+        return held_out(found, Precedent(validated.digest, validated.record, True)) if validated.is_held_out else found
 
-    return choose_unseen(data, members, find, lambda: read_split(data, reading=reading))
+    if split is None:
+        return choose_unseen(data, members, find, lambda: read_split(data, reading=reading))
+    named = read_split(data, split, reading=reading)
+    holders = [member for member in members if member and member.is_held_out and member.split == named.name]
+    return choose_unseen(data, holders, find, lambda: named)
 
 
 def _named_validation(
-    named: list[tuple[Source, str]], parts: list[tuple[Source, Annotations]]
+    named: list[tuple[Source, str]], parts: list[tuple[Source, Annotations]], precedent: Precedent
 ) -> tuple[list[Annotations], list[Annotations]]:
     trains, vals = [part for _, part in parts], []
     for source, name in named:
@@ -85,13 +103,13 @@ def _named_validation(
             vals.append(read_named(source, name))
         else:
             whole = [part for owner, part in parts if owner is source and part.name + HOLDOUT == name]
-            vals.append(_held_out(whole[0]) if whole else read_named(source, name))
+            vals.append(_held_out(whole[0] if whole else read_named(source, name.removesuffix(HOLDOUT)), precedent))
             trains = _without(trains, vals[-1:])
     return trains, _labelled(vals)
 
 
 def _default_validation(
-    sources: list[Source], parts: list[tuple[Source, Annotations]], by_choice: bool
+    sources: list[Source], parts: list[tuple[Source, Annotations]], by_choice: bool, precedent: Precedent
 ) -> tuple[list[Annotations], list[Annotations]]:
     trains = [part for _, part in parts]
     vals: list[Annotations] = []
@@ -99,7 +117,7 @@ def _default_validation(
         own = [part for owner, part in parts if owner is source]
         name = validation_split(source)
         if name is None:
-            vals += map(_held_out, own)
+            vals += [_held_out(part, precedent) for part in own]
             continue
         val = read_named(source, name)
         # Training on "trainval" asks for the validation images. Any other overlap is a slip in the data set.
@@ -110,12 +128,12 @@ def _default_validation(
             vals.append(val)
         elif (test := read_test(source)) is not None and not _shared(test, trains).any():
             vals.append(test)
-    vals = vals or [_held_out(max(trains, key=len))]
+    vals = vals or [_held_out(max(trains, key=len), precedent)]
     return _without(trains, vals), vals
 
 
-def _held_out(split: Annotations) -> Annotations:
-    part = held_out(split)
+def _held_out(split: Annotations, precedent: Precedent) -> Annotations:
+    part = held_out(split, precedent)
     log.info("Holding out %d of the %d images of '%s' for validation.", len(part), len(split), split.name)
     return part
 

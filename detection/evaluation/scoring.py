@@ -102,7 +102,7 @@ def prepare(
     """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
     detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
     distributed.join(Runtime.choose(detector.options).device)
-    truth = read_split(Path(data), split) if split else unseen_split(Path(data), detector.validated)
+    truth = unseen_split(Path(data), detector.validated, split=split)
     check_classes(detector.classes, truth)
     return fitted_to(detector, truth), truth
 

@@ -95,7 +95,7 @@ def evaluate(
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
     distributed.join(localizer.runtime.device)
     validated = [member.network.validated for member in localizer.members]
-    truth = read_split(Path(data), split) if split else unseen_split(Path(data), validated)
+    truth = unseen_split(Path(data), validated, split=split)
     check_classes(localizer.classes, _with_examples(truth))
     return score_split(localizer, truth, classify)
 

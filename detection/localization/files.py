@@ -35,7 +35,7 @@ class SavedLocalizer(NamedTuple):
             rpn = ClassRPN(architecture, create_backbone(architecture))
             rcnn = RegionCNN(architecture, create_backbone(architecture)) if described["rcnn"] else None
             search = SearchOptions(**described["search"])
-            validated = Validated(described["val_split"], described["val_digest"])
+            validated = Validated(described["val_split"], described["val_digest"], described.get("val_record", ""))
             member = cls(architecture, search, tensors.pop("mean_boxes"), validated, rpn, rcnn)
             if architecture.frozen_bn:
                 backbones.freeze_bn(member.networks)
@@ -55,8 +55,7 @@ class SavedLocalizer(NamedTuple):
             "architecture": self.architecture.model_dump(),
             "search": self.search.model_dump(),
             "rcnn": self.rcnn is not None,
-            "val_split": self.validated.split,
-            "val_digest": self.validated.digest,
+            **self.validated.described(),
         }
         write_model(path, self.networks.state_dict() | {"mean_boxes": self.mean_boxes}, description)
 

@@ -14,6 +14,7 @@ import torch
 
 import backbones
 from detection.data import Annotations, read_training
+from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
 from detection.evaluation.running import batches_of
 from detection.localization.config import (
@@ -34,12 +35,12 @@ from detection.metrics.ilsvrc import Examples
 from detection.training.transfer import starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation
-from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.files import write_text
 from resight.options.training import BudgetOptions
 from resight.runtime import distributed
 from resight.training import Run, Task, Trained, fit, recompute_bn, start
+from resight.training.rounds import keep_holdout, precedent_of
 from resight.training.run_folder import STATE_FILE
 
 log = logging.getLogger("resight")
@@ -57,8 +58,11 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
 
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
-    training, validation = read_training(given.data, given.train_split, given.val_split)
-    validated = Validated(validation.name, validation.digest)  # of the whole split, as evaluation will read it
+    training, validation = read_training(
+        given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
+    )
+    validated = validated_on(validation, training)  # of the whole split, as evaluation will read it
+    keep_holdout(given.out, validated, validation.files.tolist())
     training, validation = _with_examples(without_copies(training, validation)), _with_examples(validation)
     examples = len(Examples.of(training).images)
     check_sizes(training)

@@ -33,7 +33,7 @@ class SavedDetector(NamedTuple):
             architecture, output = Architecture(**description["architecture"]), OutputOptions(**description["output"])
         except (KeyError, TypeError, UserError) as error:
             raise UserError(f"{source}: its description is damaged ({error}). Copy the file again.") from None
-        validated = Validated(*description["validated"]) if description.get("validated") else None
+        validated = Validated.of(description)
         return cls(architecture, output, description.get("threshold"), validated, tensors, source)
 
     def build(self) -> FasterRCNN:

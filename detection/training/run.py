@@ -10,6 +10,7 @@ import torch
 import backbones
 from detection.config import AugmentationOptions, DetectorOptions, OutputOptions, SamplingOptions, TrainConfig
 from detection.data import Annotations, read_training
+from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
 from detection.evaluation.running import detect_split
 from detection.evaluation.scoring import Evaluation, scored
@@ -19,12 +20,12 @@ from detection.model.files import save_detector
 from detection.report import write_report
 from detection.training.loading import Loader, aspect_groups
 from detection.training.transfer import starting_network
-from resight.data.splits import Validated
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training import Run, Task, Trained, fit, recompute_bn, start
 from resight.training.batches import moved
+from resight.training.rounds import keep_holdout, precedent_of
 
 log = logging.getLogger("resight")
 
@@ -39,7 +40,11 @@ def train(config: TrainConfig) -> Trained[Evaluation]:
 
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
-    training, validation = read_training(given.data, given.train_split, given.val_split)
+    training, validation = read_training(
+        given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
+    )
+    validated = validated_on(validation, training)
+    keep_holdout(given.out, validated, validation.files.tolist())
     training = without_copies(training, validation)
     ignored = int(training.ignored.sum())
     log.info(
@@ -54,7 +59,6 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     run.begin(config)
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages)
-    validated = Validated(validation.name, validation.digest)
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
         files=training.files,

@@ -1,12 +1,15 @@
 """What a split's name says that it is for, and which split a model has not been trained on."""
 
+import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from resight.errors import UserError
+
+log = logging.getLogger("resight")
 
 WHOLE = "all"  # the split of a data set that has no splits
 HOLDOUT = "-holdout"  # "train-holdout" names the part that is held out of "train"
@@ -24,15 +27,34 @@ class Validated(NamedTuple):
 
     split: str
     digest: str
+    record: str = ""
+    """Of a hold-out: its images and those that were trained on. See `recognition`."""
+
+    @classmethod
+    def of(cls, description: Mapping[str, Any]) -> "Validated | None":
+        """From the description of a detector, or of a classifier or localizer."""
+        if description.get("validated"):
+            return cls(*description["validated"])
+        if description.get("val_split"):
+            return cls(description["val_split"], description.get("val_digest", ""), description.get("val_record", ""))
+        return None
+
+    def described(self) -> dict[str, str]:
+        return {"val_split": self.split, "val_digest": self.digest, "val_record": self.record}
 
     @property
     def is_held_out(self) -> bool:
-        return self.split == HELD_OUT or self.split.endswith(HOLDOUT)
+        return self.split == HELD_OUT or HOLDOUT in self.split
 
 
 class Named(Protocol):
     @property
     def name(self) -> str: ...
+
+    @property
+    def digest(self) -> str: ...
+
+    def __len__(self) -> int: ...
 
 
 @lru_cache(maxsize=4096)
@@ -54,19 +76,24 @@ def choose_unseen[Split: Named](
     default: Callable[[], Split],
 ) -> Split:
     """The images that an ensemble's members were validated on, if `find` finds them, or else the default split."""
-    known = sorted({member for member in members if member})
+    known = sorted({member[:2]: member for member in members if member}.values())
     if len(known) > 1:
         raise UserError(
             f"The models were validated on different images ({', '.join(member.split for member in known)}), "
             "so each may have been trained on another's. Give a --split that is new to all."
         )
-    if known and (found := find(known[0])) is not None:
+    if not known:
+        return default()
+    (validated,), found = known, find(known[0])
+    if found and (not validated.is_held_out or validated.digest in (found.digest, "")):
         return found
-    other = default()
-    if known and known[0].is_held_out and other.name == known[0].split:  # a part of other images is another part
-        whole = other.name.removesuffix(HOLDOUT) if other.name != HELD_OUT else "with the name of a whole split"
-        raise UserError(
-            f"{data}: not the images from which training held a part out, so any of them may have been trained on. "
-            f"If all are new to the model, give --split {whole}."
-        )
-    return other
+    if (other := default()).name != validated.split or not validated.is_held_out:
+        return other
+    if found and validated.record:
+        log.info("The data has changed since training. Scoring the %d held-out images that it still has.", len(found))
+        return found
+    whole = other.name.removesuffix(HOLDOUT) if other.name != HELD_OUT else "with the name of a whole split"
+    raise UserError(
+        f"{data}: not the images from which training held a part out, so any of them may have been trained on. "
+        f"If all are new to the model, give --split {whole}."
+    )

@@ -12,7 +12,7 @@ from classification.config import AugmentationOptions
 from classification.data import DataSet
 from classification.inference.views import Framing
 from classification.training import augmentation
-from classification.training.loading import Loader, read_reduced
+from classification.training.loading import Loader
 from resight.errors import UserError
 
 
@@ -99,13 +99,13 @@ def test_a_large_jpeg_is_decoded_small_upright_and_never_when_truncated(tmp_path
     smooth = cv2.resize(np.random.default_rng(0).integers(0, 256, (3, 4, 3), np.uint8), (320, 160))
     Image.fromarray(smooth).save(path, exif=exif)
     split = DataSet(tmp_path).read("all")
-    reduced = read_reduced(split, 0, 30)
+    reduced = split.image(0, 30)
     assert reduced.shape == (80, 40, 3)
     assert np.abs(reduced - cv2.resize(np.rot90(smooth, -1), (40, 80)).astype(float)).mean() < 4
-    assert read_reduced(split, 0, 81).shape == (320, 160, 3)
+    assert split.image(0, 81).shape == (320, 160, 3)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(UserError, match="truncated"):
-        read_reduced(split, 0, 30)
+        split.image(0, 30)
 
 
 def test_twelve_bit_images_train_as_they_are_predicted(tmp_path):

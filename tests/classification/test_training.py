@@ -85,11 +85,14 @@ def test_evaluation_never_takes_training_images_by_default(tmp_path, shapes, qui
 
 def test_a_changed_folder_or_another_member_cannot_bring_training_images_in(tmp_path, write_shapes, shapes, quick):
     data, run = write_shapes(tmp_path / "photos", 5), tmp_path / "run"
-    train(TrainConfig(data=data, out=run, **quick))
-    assert len(evaluate(run, data.rename(tmp_path / "moved")).files) == 3
-    with pytest.raises(UserError, match="may have been trained on"):
-        evaluate(run, write_shapes(data, 10))
+    held = train(TrainConfig(data=data, out=run, **quick)).evaluation.files.tolist()
+    data = data.rename(tmp_path / "moved")
+    for name in "bar", "disc", "ring":
+        write_shapes(tmp_path / "more", 5, [name], seed=1).joinpath(name).rename(data / name / "more")
+    assert evaluate(run, data).files.tolist() == evaluate(run, data, "held-out").files.tolist() == held
     assert len(evaluate(run, data, "all").files) == 30
+    with pytest.raises(UserError, match="may have been trained on"):
+        evaluate(run, write_shapes(tmp_path / "other", 10, seed=2))
 
     weights = read_weights(run)
     other = weights._replace(description=weights.description | {"train_split": "trainval"})

@@ -86,18 +86,19 @@ def test_evaluation_finds_the_part_that_training_held_out(write, tmp_path, confi
     write.yolo(root / "labels", root / "images", write.cats(copies))
     write.file(root / "data.yaml", config + "\nnames: [cat, dog]")
     train, val = read_training([root])
-    assert (len(train), len(val)) == (16, 4)
+    assert 2 <= len(val) == 20 - len(train) <= 8
     photos = [{name.partition(".")[0] for name in split.image_ids} for split in (train, val)]
     assert not photos[0] & photos[1]
     for again in (read_split(root), read_split(root, "val"), read_training([root], ["train"], "val")[1]):
         assert again.files.tolist() == val.files.tolist()
-    assert len(read_training([root], ["train"], "val")[0]) == 16
+    assert len(read_training([root], ["train"], "val")[0]) == len(train)
 
 
 def test_without_a_validation_split_the_test_split_stays_unseen(write, tmp_path):
     write.devkit(tmp_path, write.cats("abcdefg"), train="abcde", test="fg")
     train, val = read_training([tmp_path])
-    assert (len(train), stems(val)) == (4, stems(read_split(tmp_path, "val")))
+    assert "".join(sorted(stems(train) + stems(val))) == "abcde"
+    assert stems(val) == stems(read_split(tmp_path, "val")) != ""
     assert stems(read_split(tmp_path)) == "fg"
 
 

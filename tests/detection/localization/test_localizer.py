@@ -180,16 +180,16 @@ def test_copies_of_validation_images_are_not_trained_on(scenes, tmp_path, monkey
     assert seen == set(train.files[1:])
 
 
-def test_the_held_out_part_of_other_images_is_not_scored(scenes, tmp_path):
+def test_only_images_that_were_held_out_are_scored_when_the_data_changes(scenes, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data", ignore=shutil.ignore_patterns("*val*"))
     out = tmp_path / "run"
     localization.train(TrainConfig(data=data, out=out, **TINY, steps=1, rpn_share=1, val_images=1))
-    assert len(localization.evaluate(out, data, dense=False).truth) == 24
+    held = json.loads((out / "holdout.json").read_text())["files"]
     (file,) = data.rglob("*.json")
     coco = json.loads(file.read_text())
     coco["images"] = coco["images"][:60]
     kept = {image["id"] for image in coco["images"]}
     coco["annotations"] = [it for it in coco["annotations"] if it["image_id"] in kept]
     file.write_text(json.dumps(coco))
-    with pytest.raises(UserError, match="may have been trained on"):
-        localization.evaluate(out, data)
+    scored = localization.evaluate(out, data, dense=False).truth.files
+    assert set(scored) == set(held) & set(read_split(data, "train").files) != set(held)

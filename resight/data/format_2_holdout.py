@@ -1,0 +1,33 @@
+"""The hold-out as 0.1.0 to 0.3.0 chose it. Their runs and models don't list its images, so this must never change."""
+
+import hashlib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+SHARE = 0.2
+MAX_IMAGES = 1000
+
+
+def by_stem(files: Sequence[str], has_objects: np.ndarray) -> np.ndarray:
+    """[N] mask of the detection images to hold out. No seed, order or format changes it."""
+    # Roboflow names its augmented copies of one photograph NAME.rf.HASH. They must stay on one side.
+    stems = (re.sub(r"\.rf\.\w+$", "", Path(file).stem).casefold() for file in files)
+    groups = np.unique([hashlib.sha256(os.fsencode(stem)).hexdigest() for stem in stems], return_inverse=True)[1]
+    has_objects, share = np.bincount(groups, has_objects) > 0, min(SHARE, MAX_IMAGES / len(files))
+    # Images with objects and without are drawn separately, so that both sides get objects.
+    objects, background = np.flatnonzero(has_objects), np.flatnonzero(~has_objects)
+    held = objects[: max(round(share * len(objects)), len(objects) > 1)]
+    return np.isin(groups, np.append(held, background[: max(round(share * len(background)), not len(held))]))
+
+
+def by_name(files: Sequence[str], labels: np.ndarray) -> np.ndarray:
+    """[N] mask of the classification images to hold out: a share of each class."""
+    order = np.lexsort(([hashlib.sha1(os.fsencode(file.rpartition("/")[2])).digest() for file in files], labels))
+    held = np.zeros(len(files), bool)
+    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
+        held[members[: max(round(SHARE * len(members)), int(len(members) > 1))]] = True
+    return held
