@@ -15,6 +15,7 @@ from classification.training.loading import Loader
 from resight.data.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
 from resight.data.splits import role_of
 from resight.errors import Problem, UserError
+from resight.options.reading import AS_STATED, LabelOptions
 from resight.report.page import Section
 from resight.report.pictures import Gallery, Picture, thumbnail
 from resight.runtime.devices import Runtime
@@ -22,9 +23,9 @@ from resight.runtime.devices import Runtime
 SAMPLES = 24
 
 
-def check_data(data: Path, split: str | None = None) -> DataCheck:
+def check_data(data: Path, split: str | None = None, reading: LabelOptions = AS_STATED) -> DataCheck:
     """Decode every image of one split, or of all."""
-    dataset = DataSet(data)
+    dataset = DataSet(data, reading)
     splits, problems = ([dataset.for_scoring(split)], []) if split else _readable_splits(dataset)
     classes = list(dict.fromkeys(name for part in splits for name in part.classes))
     training = next((part for part in splits if role_of(part.name) in ("train", "trainval")), splits[0])
@@ -44,6 +45,11 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
     }
     sizes = np.array([image.size for image in decoded.values()]).reshape(-1, 2)
     readable = training.select(np.array([file in decoded for file in files[training.name]]))
+    fates = {
+        "used": len(decoded),
+        "left out, being unreadable": len({file for listed in files.values() for file in listed}) - len(decoded),
+        "left out, being missing or without one class": sum(len(part.problems) for part in splits),
+    }
     return DataCheck(
         data=data,
         kind="Classification",
@@ -53,6 +59,7 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
         splits={part.name: len(part) for part in splits},
         classes_by_split=counts,
         problems=problems,
+        account={"images": {fate: count for fate, count in fates.items() if count}},
         sections=[Section("Image sizes", "", [common_sizes(sizes)]), *([_samples(readable)] if len(readable) else [])],
     )
 

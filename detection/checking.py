@@ -7,17 +7,21 @@ import numpy as np
 import backbones
 from detection.config import TrainConfig
 from detection.data import Annotations, read_split
+from detection.data.account import UNLISTED, account_of, log, with_boxes
 from detection.data.annotations import concatenate
+from detection.data.formats import FORMATS
 from detection.data.images import read_annotated
-from detection.data.layout import UNLISTED
-from detection.data.tolerant import read_despite_faults
+from detection.data.tolerant import read_despite_faults, unmentioned_images
 from detection.training.augmentation import Augmenter
 from detection.training.presets import default_backbone, object_shapes, object_sides, resolve
+from resight.data.account import Account
 from resight.data.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
+from resight.data.decoding import is_turned
 from resight.data.splits import role_of
 from resight.drawing import colour_of
 from resight.errors import Problem, UserError
 from resight.options import DeviceOptions
+from resight.options.reading import AS_STATED, ReadingOptions
 from resight.report.charts import histogram
 from resight.report.page import Section, counted
 from resight.report.pictures import Gallery, Mark, Picture, thumbnail
@@ -29,13 +33,14 @@ COVERED_IOU = 0.5
 IGNORED_COLOUR = (190, 196, 208)
 
 
-def check_data(data: Path, split: str | None = None) -> DataCheck:
+def check_data(data: Path, split: str | None = None, reading: ReadingOptions = AS_STATED) -> DataCheck:
     """Decode every image of one split, or of all."""
-    splits, problems = ([read_split(data, split)], []) if split else read_despite_faults(data)
+    splits, problems = ([read_split(data, split, reading=reading)], []) if split else read_despite_faults(data, reading)
     problems += [problem for part in splits for problem in part.problems]
-    splits = [part for part in splits if len(part)]
+    read, splits = splits, [part for part in splits if len(part)]
     if not splits:
-        raise UserError(" ".join([f"{data}: has no usable image.", *map(": ".join, problems[:1])]))
+        cause = ": ".join(problems[0]) if problems else ""
+        raise UserError(f"{data}: has no usable image. {cause}" if read or not cause else cause)
     whole = concatenate(splits)
     decoded, faults = decode_all(whole.files.tolist(), lambda index: read_annotated(whole, index))
     listed = {part.name: part.files.tolist() for part in splits if not part.name.endswith(UNLISTED)}
@@ -47,6 +52,9 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
     training = next((part for role in ("train", "trainval") for part in splits if role_of(part.name) == role), whole)
     training = training.subset(np.array([file in decoded for file in training.files.tolist()]))
     sections, figures = [_sizes(whole)], {}
+    if turned := sum(map(_is_turned, decoded)):
+        figures["Images with EXIF rotation"] = f"{turned:,}"
+        log.info("Boxes are taken to be drawn on the upright images. The page's samples show whether they were.")
     if not training.ignored.all():
         config, device = _default_config(training)
         ious = anchor_ious(training, config)
@@ -56,16 +64,33 @@ def check_data(data: Path, split: str | None = None) -> DataCheck:
         problems.append(Problem(str(training.source), f"'{training.name}' has no usable box to learn from."))
     return DataCheck(
         data=data,
-        kind=f"{whole.format.upper()} detection",
+        kind=f"{FORMATS[whole.format].title} detection",
         images=len(whole),
         unit="Boxes",
         classes=dict(zip(whole.classes, boxes_by_class(whole), strict=True)),
         splits={part.name: len(part) for part in splits},
         classes_by_split={part.name: boxes_by_class(part) for part in splits},
         problems=list(dict.fromkeys(problems)),
+        account=_account(read, set(decoded), [] if split else unmentioned_images(data, read)),
         sections=sections,
         figures=figures,
     )
+
+
+def _account(splits: list[Annotations], decoded: set[str], unmentioned: list[str]) -> Account:
+    losses = [Problem(file, "image left out, being in no split that was read") for file in unmentioned]
+    readable = []
+    for split in splits:
+        counts = dict(zip(split.files.tolist(), np.diff(split.starts).tolist(), strict=True))
+        kind = "image left out, being unreadable or of another size:"
+        losses += [Problem(file, kind + with_boxes(count)) for file, count in counts.items() if file not in decoded]
+        readable.append(split.subset(np.array([file in decoded for file in split.files.tolist()], bool)))
+    return account_of(readable, losses)
+
+
+def _is_turned(file: str) -> bool:
+    with Path(file).open("rb") as content:
+        return is_turned(content)
 
 
 def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:

@@ -1,18 +1,25 @@
 """Find the faults of a data set."""
 
+__lazy_modules__ = ["classification.data.layouts", "detection.data.recognising"]
+
 import logging
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from classification import task as classification
+from classification.data.layouts import published_layout
+from detection import task as detection
+from detection.data.recognising import has_annotations
 from resight.errors import UserError
 from resight.files import write_json
-from resight.options import JsonOptions, cli
+from resight.options import JsonOptions, cli, flag
+from resight.options.reading import LabelOptions, ReadingOptions
 
 log = logging.getLogger("resight")
 
 
-class CheckConfig(JsonOptions):
+class CheckConfig(ReadingOptions, JsonOptions):
     """Checking"""
 
     data: Path
@@ -29,31 +36,19 @@ def check(config: CheckConfig) -> None:
     config.check_json("problems")
     if config.out and config.out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {config.out}: the page needs a file name that ends in .html.")
-    if _has_boxes(data):
-        from detection.checking import check_data
+    reading = config.only(ReadingOptions)
+    if not published_layout(data) and has_annotations(data):
+        result = detection.check(data, config.split, reading)
+    elif foreign := config.given(*ReadingOptions.model_fields).keys() - LabelOptions.model_fields.keys():
+        raise UserError(f"{data}: has no boxes, so {flag(min(foreign))} does not apply. Leave it out.")
     else:
-        from classification.checking import check_data
-    result = check_data(data, config.split)
+        result = classification.check(data, config.split, reading)
     result.print()
     if config.json:
         write_json(config.json, result.as_json(), indent=2)
     page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
     result.write_page(page)
     log.info("Wrote %s", page)
-
-
-def _has_boxes(data: Path) -> bool:
-    from classification.data.cifar import cifar
-    from classification.data.folders import kaggle_imagenet, tiny_imagenet
-    from detection.data.formats.imagenet import DET
-    from detection.data.tolerant import has_annotations
-
-    if data.resolve().parts[-2:] == ("Data", DET):  # its annotations lie in another folder
-        return True
-    # These come with boxes, but are classification data.
-    return not data.is_dir() or (
-        not (cifar(data) or kaggle_imagenet(data) or tiny_imagenet(data)) and has_annotations(data)
-    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:

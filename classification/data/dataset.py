@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from classification.data.cifar import cifar
-from classification.data.folders import class_folders, kaggle_imagenet, tiny_imagenet
 from classification.data.holdout import divide
+from classification.data.layouts import find_splits
 from classification.data.split import Split
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
@@ -22,12 +21,8 @@ class DataSet:
     """The splits below a folder. Besides its own there is `held-out`, a fixed part of the training split."""
 
     def __init__(self, root: str | os.PathLike[str], reading: LabelOptions = AS_STATED) -> None:
-        self.root = root = Path(root)
-        if not root.is_dir():
-            raise UserError(f"{root}: no such folder. Give the folder that holds the classes or the splits.")
-        self._readers = cifar(root) or kaggle_imagenet(root) or tiny_imagenet(root) or class_folders(root)
-        if not self._readers:
-            raise UserError(f"{root}: no classes found. Put each class's images in a folder named after it.")
+        self.root = Path(root)
+        self._readers = find_splits(self.root, reading)
         self.names = list(self._readers)
 
     def read(self, name: str) -> Split:

@@ -9,15 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from detection.data.classes import match_classes, unite_classes
 from resight.errors import Problem, UserError
 
-Format = Literal["coco", "voc", "yolo"]
-PER_IMAGE = ("files", "image_ids", "sizes")
+PER_IMAGE = ("files", "image_ids", "sizes", "annotated")
 PER_BOX = ("boxes", "labels", "crowd", "difficult")
 
 
@@ -48,12 +47,13 @@ class Annotations:
 
     name: str
     source: Path
-    format: Format
+    format: str  # a key of FORMATS
     classes: tuple[str, ...]
     class_ids: tuple[int | str, ...]  # the data set's own
     files: np.ndarray  # [N] str, full paths
-    image_ids: np.ndarray  # [N] int64 or str, the data set's own
+    image_ids: np.ndarray  # [N] the data set's own: int64, str, or objects where it has both
     sizes: np.ndarray  # [N, 2] height, width
+    annotated: np.ndarray  # [N] bool: false where an image has no annotation, not even an empty one
     starts: np.ndarray  # [N + 1]
     boxes: np.ndarray  # [M, 4] float32 xyxy in continuous pixels, not empty and inside the image
     labels: np.ndarray  # [M] int64 index into `classes`
@@ -135,7 +135,7 @@ def concatenate(parts: Sequence[Annotations]) -> Annotations:
         **arrays,
     )
     joined = joined.subset(np.sort(np.unique(joined.files, return_index=True)[1]))
-    ids_clash = len(np.unique(joined.image_ids)) < len(joined)
+    ids_clash = len(set(map(str, joined.image_ids.tolist()))) < len(joined)
     return replace(joined, image_ids=joined.files) if ids_clash else joined
 
 

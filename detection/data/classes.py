@@ -1,8 +1,10 @@
-"""Recognising one class under the names that different data sets give it."""
+"""Recognising one class under the names, and one id under the spellings, that different files give it."""
 
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+
+import numpy as np
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -35,6 +37,36 @@ def unite_classes(groups: Iterable[Sequence[str]]) -> tuple[str, ...]:
     for names in groups:
         united += [name for name, index in zip(names, match_classes(names, united), strict=True) if index is None]
     return tuple(united)
+
+
+def id_key(value: int | str) -> int | str:
+    """Tools disagree on whether an id is 7, "7" or "007"."""
+    return int(value) if isinstance(value, str) and value.isdecimal() and len(value) < 19 else value
+
+
+def look_up(ids: Sequence[int | str], known: Sequence[int | str], offset: int = 0) -> np.ndarray:
+    """The index in `known` of each id, or -1. `offset` is added to the ids that are numbers."""
+    exact = {value: index for index, value in enumerate(known)}
+    loose = {id_key(value): index for value, index in exact.items()}
+
+    def place(value: int | str) -> int:
+        key = id_key(value)
+        return loose.get(key + offset, -1) if offset and isinstance(key, int) else exact.get(value, loose.get(key, -1))
+
+    places = {value: place(value) for value in set(ids)}
+    return np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))
+
+
+def unknown_ids(ids: Sequence[int | str], indices: np.ndarray) -> str:
+    """Those that `look_up` did not find, for a message."""
+    unknown = list(dict.fromkeys(ids[row] for row in np.flatnonzero(indices < 0).tolist()))
+    return ", ".join(map(repr, unknown[:10])) + (f" and {len(unknown) - 10} more" if len(unknown) > 10 else "")
+
+
+def fitting_offset(ids: Sequence[int | str], known: Sequence[int | str]) -> int | None:
+    """The offset under which every id is known, where they count from 1 in place of 0, or the reverse."""
+    distinct = list(set(ids))
+    return next((offset for offset in (0, -1, 1) if (look_up(distinct, known, offset) >= 0).all()), None)
 
 
 def _by_spelling(names: set[str]) -> dict[str, list[str]]:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from detection.data.account import log, log_problems
 from detection.data.annotations import Annotations
-from detection.data.repair import log, log_problems
 from resight.data.images import image_size, read_image
 from resight.errors import Problem, UserError
 from resight.files import read_bytes

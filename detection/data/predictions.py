@@ -9,10 +9,11 @@ from urllib.parse import quote, unquote
 import msgspec
 import numpy as np
 
-from detection.data.annotations import Annotations, to_xywh, to_xyxy
-from detection.data.classes import match_classes
-from detection.data.formats.coco import decode_json, look_up, unknown_ids
+from detection.data.annotations import Annotations, to_xywh
+from detection.data.classes import fitting_offset, look_up, match_classes, unknown_ids
+from detection.data.formats.parsing import read_json
 from detection.data.layout import read_lines
+from detection.data.prediction_guard import checked_corners, warn_of_shifted_classes
 from resight.errors import UserError
 from resight.files import write_bytes, write_text
 from resight.options.reading import PredictionFileOptions
@@ -75,7 +76,8 @@ class _Result(msgspec.Struct, gc=False):
 def read_predictions(path: Path, truth: Annotations, options: PredictionFileOptions | None = None) -> Predictions:
     """A COCO results file, or a folder of the VOC devkit's files, one a class."""
     path = Path(path)
-    predictions = _read_voc_results(path, truth) if path.is_dir() else _read_coco_results(path, truth)
+    read = _read_voc_results if path.is_dir() else _read_coco_results
+    predictions = read(path, truth, options or PredictionFileOptions())
     predictions.check(truth, path)
     return predictions
 
@@ -122,22 +124,29 @@ def _image_indices(path: Path, ids: list[int | str], truth: Annotations) -> np.n
     return images
 
 
-def _read_coco_results(path: Path, truth: Annotations) -> Predictions:
-    results = decode_json(path, list[_Result], "a list of detections with image_id, category_id, bbox and score")
+def _read_coco_results(path: Path, truth: Annotations, options: PredictionFileOptions) -> Predictions:
+    results = read_json(path, list[_Result], "a list of detections with image_id, category_id, bbox and score")
     images = _image_indices(path, [result.image_id for result in results], truth)
     class_ids = [result.category_id for result in results]
-    labels = look_up(class_ids, truth.class_ids)
+    labels = look_up(class_ids, truth.class_ids, options.prediction_class_offset)
     if (labels < 0).any():
         known = ", ".join(f"{own} ({name})" for own, name in zip(truth.class_ids[:5], truth.classes, strict=False))
+        offset = fitting_offset(class_ids, truth.class_ids)
         raise UserError(
             f"{path}: has the category ids {unknown_ids(class_ids, labels)}, which {truth.source} lacks. "
             f"Use the data set's own ids, which begin {known}."
+            + ("" if offset is None else f" If all are off by one, give --prediction-class-offset {offset}.")
         )
-    xywh = np.fromiter(chain.from_iterable(r.bbox for r in results), np.float64, 4 * len(results)).reshape(-1, 4)
-    return Predictions(images, to_xyxy(xywh), np.array([result.score for result in results]), labels, xywh[:, 2:])
+    numbers = np.fromiter(chain.from_iterable(r.bbox for r in results), np.float64, 4 * len(results)).reshape(-1, 4)
+    scores, chosen = np.array([result.score for result in results]), options.prediction_box_format
+    boxes = checked_corners(path, truth, images, numbers, scores, chosen or "xywh", chosen is not None)
+    warn_of_shifted_classes(path, truth, images, boxes, scores, labels, options.prediction_class_offset)
+    return Predictions(images, boxes, scores, labels, numbers[:, 2:] if chosen in (None, "xywh") else None)
 
 
-def _read_voc_results(folder: Path, truth: Annotations) -> Predictions:
+def _read_voc_results(folder: Path, truth: Annotations, options: PredictionFileOptions) -> Predictions:
+    if options.prediction_class_offset:
+        raise UserError(f"{folder}: its files name their classes. Leave out --prediction-class-offset.")
     ids: list[int | str] = []
     rows = []
     for label, file in _voc_result_files(folder, truth).items():
@@ -150,7 +159,9 @@ def _read_voc_results(folder: Path, truth: Annotations) -> Predictions:
             ids.append(image)
             rows.append((label, score, x1, y1, x2, y2))
     table = np.array(rows).reshape(-1, 6)
-    return Predictions(_image_indices(folder, ids, truth), table[:, 2:] - DEVKIT_OFFSET, table[:, 1], table[:, 0])
+    images, scores, chosen = _image_indices(folder, ids, truth), table[:, 1], options.prediction_box_format
+    boxes = checked_corners(folder, truth, images, table[:, 2:], scores, chosen or "xyxy", chosen is not None)
+    return Predictions(images, boxes - DEVKIT_OFFSET * (chosen in (None, "xyxy")), scores, table[:, 0])
 
 
 def _voc_result_files(folder: Path, truth: Annotations) -> dict[int, Path]:

@@ -1,149 +1,254 @@
-"""From what a reader found in the files to `Annotations`: one set of repairs for every format.
+"""From a sheet to `Annotations`: one set of guards and repairs for every format."""
 
-A problem's message reads "kind: detail", so that problems can be counted by kind.
-"""
-
-import logging
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from detection.data.annotations import Annotations, Format, StatedBoxes, row_starts, to_xywh, to_xyxy
+from detection.data.account import NO_ANNOTATION, NO_IMAGE, with_boxes
+from detection.data.annotations import Annotations, StatedBoxes, row_starts, to_xywh
+from detection.data.classes import fitting_offset, look_up, unknown_ids
+from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
+from detection.data.layout import ids_of
+from detection.data.sheet import CROWD, DIFFICULT, OUTLINE, Sheet
 from resight.data.images import image_size
 from resight.errors import Problem, UserError
 
-log = logging.getLogger("resight")
-
 ROUNDING = 0.05  # pixels over the edge that come from a file's few decimals, and are clipped without a word
-NO_ANNOTATION = "image left out, having no annotation"
-NO_IMAGE = "annotation left out, its image is missing"
+STRAY_DUPLICATES = 0.01  # public COCO files have fewer, and their official scores count them
 
 
-@dataclass(kw_only=True)
-class Draft:
-    """A split as its files state it."""
-
-    name: str
-    source: Path
-    format: Format
-    classes: Sequence[str]
-    class_ids: Sequence[int | str]
-    origins: Sequence[str]  # [N] the file that annotates each image
-    names: Sequence[str]  # [N] the image, as the annotation calls it
-    files: Sequence[str | None]  # [N] where it was found
-    image_ids: Sequence[int | str]  # [N]
-    sizes: Sequence[tuple[float, float]]  # [N] height, width; 0 where not stated
-    boxes: StatedBoxes
-    labelled: bool = True
-    problems: Sequence[Problem] = ()
+def repair(sheet: Sheet, name: str, source: Path, need_images: bool) -> Annotations:
+    """Without `need_images`, an image may be absent if its boxes are in pixels."""
+    return _Repair(sheet, source, need_images).annotations(name)
 
 
-def boxes_from_corners(rows: Sequence[Sequence[float]]) -> StatedBoxes:
-    """From rows of (image, label, difficult, x1, y1, x2, y2)."""
-    table = np.array(rows, np.float64).reshape(-1, 7)
-    images, labels, difficult = table[:, :3].astype(np.int64).T
-    xywh, everywhere = to_xywh(table[:, 3:]), np.ones(len(table), bool)
-    return StatedBoxes(images, xywh, labels, np.abs(xywh[:, 2] * xywh[:, 3]), ~everywhere, difficult > 0, everywhere)
+class _Repair:
+    """N images and K boxes. `self.rows` are the boxes of the images that stay, as places on the sheet."""
 
+    def __init__(self, sheet: Sheet, source: Path, need_images: bool) -> None:
+        self.sheet, self.source, self.need_images = sheet, source, need_images
+        self.stated_format = sheet.box_format or sheet.format.box_format
+        self.box_format = sheet.reading.box_format or self.stated_format
+        self.problems = [problem for _, problem in sheet.problems]
+        owners = np.array(sheet.owners, np.int64)
+        self.sizes, self.present = self._measure_images(np.bincount(owners, minlength=len(sheet)).tolist())
+        self.rows = np.flatnonzero(self.present[owners])
+        self.images, self.marks = owners[self.rows], np.array(sheet.marks, np.int64)[self.rows]
+        numbers = np.fromiter(chain.from_iterable(sheet.numbers), np.float64, 4 * len(owners))
+        self.numbers = numbers.reshape(-1, 4)[self.rows]
 
-def around_rotated(x: float, y: float, width: float, height: float, degrees: float) -> tuple[float, ...]:
-    """The upright x, y, width and height around a box turned about its centre. CVAT exports the box unturned."""
-    cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-    wide, high = abs(width) * cos + abs(height) * sin, abs(width) * sin + abs(height) * cos
-    return x + (width - wide) / 2, y + (height - high) / 2, wide, high
+    def annotations(self, name: str) -> Annotations:
+        sheet, images = self.sheet, self.images
+        labels, drawn = self._labels(), self._corners()
+        corners = np.sort(drawn.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+        # Scoring needs neither the images nor their sizes: any frame that holds the boxes will do.
+        unknown = (self.sizes == 0).any(1)[images]
+        np.maximum.at(self.sizes, images[unknown], np.ceil(corners[unknown][:, [3, 2]].clip(1, 2**31)).astype(np.int64))
+        clipped = corners.clip(0, self.sizes[images][:, [1, 0, 1, 0]])
+        boxes = clipped.astype(np.float32)
+        crowd, difficult = (self.marks & CROWD > 0) & sheet.reading.crowd, self.marks & DIFFICULT > 0
 
+        empty, inside = (drawn[:, 2:] == drawn[:, :2]).any(1), (boxes[:, 2:] > boxes[:, :2]).all(1)
+        self._refuse_boxes_outside(corners[~empty], clipped[~empty])
+        repeated = inside & _repeats(np.column_stack([images, labels, crowd, difficult, corners]))
+        usable = inside & ~repeated
+        self._note("box dropped, having no size", empty, drawn)
+        self._note("box dropped, lying outside its image", ~inside & ~empty, drawn)
+        self._note("box dropped, being a duplicate", repeated, drawn)
+        self._note("box with swapped corners put in order", usable & (drawn != corners).any(1), drawn)
+        self._note("box clipped to its image", usable & (np.abs(corners - clipped) > ROUNDING).any(1), drawn)
+        self._note_classes_of_crowds(labels[usable], crowd[usable])
 
-def repair(draft: Draft, need_images: bool) -> Annotations:
-    problems = list(draft.problems)
-    sizes, present = _measure_images(draft, need_images, problems)
-    kept = np.flatnonzero(present)
-    stated = draft.boxes.take(present[draft.boxes.images])
+        # Only COCO has an official scorer that takes any box, and every number must stay as that scorer would see it.
+        official = sheet.format.own_ids and self.box_format == self.stated_format
+        xywh = to_xywh(corners)
+        if official:
+            xywh = np.where((self.marks & OUTLINE > 0)[:, None], xywh, self.numbers)
+        areas = np.array(sheet.areas, np.float64)[self.rows] if official else np.full(len(xywh), np.nan)
+        areas = np.where(np.isnan(areas), np.abs(xywh[:, 2] * xywh[:, 3]), areas)
+        scored = ~repeated | (repeated.sum() < STRAY_DUPLICATES * len(repeated)) if official else usable
+        stated = StatedBoxes(images, xywh, labels, areas, crowd, difficult, usable).take(scored)
 
-    def note(kind: str, rows: np.ndarray) -> None:
-        for image, corners in zip(stated.images[rows], to_xyxy(stated.xywh[rows]).tolist(), strict=True):
-            box, (height, width) = ", ".join(f"{corner:g}" for corner in corners), sizes[image]
-            problems.append(Problem(draft.origins[image], f"{kind}: ({box}) in {draft.names[image]}, {width}×{height}"))
-
-    corners = np.sort(to_xyxy(stated.xywh).reshape(-1, 2, 2), axis=1).reshape(-1, 4)
-    if not np.isfinite(corners).all():
-        note("a box is not finite", ~np.isfinite(corners).all(1))
-        raise UserError(f"{problems[-1].file}: {problems[-1].message}. Correct or remove it.")
-    clipped = corners.clip(0, sizes[stated.images][:, [1, 0, 1, 0]])
-    boxes = clipped.astype(np.float32)
-    usable = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-    empty = (stated.xywh[:, 2:] == 0).any(1)
-    if need_images:
-        _refuse_other_conventions(draft, corners[~empty], clipped[~empty])
-    note("box dropped, having no size", empty)
-    note("box dropped, lying outside its image", ~usable & ~empty)
-    note("box with swapped corners put in order", usable & (stated.xywh[:, 2:] < 0).any(1))
-    note("box clipped to its image", usable & (np.abs(corners - clipped) > ROUNDING).any(1))
-
-    stated = stated._replace(usable=usable)
-    order = np.argsort(stated.images, kind="stable")
-    rows = order[usable[order]]
-    # Only COCO has an official scorer that takes any box, and every number must stay as that scorer would see it.
-    scored = stated if draft.format == "coco" else stated._replace(xywh=to_xywh(corners)).take(usable)
-    return Annotations(
-        name=draft.name,
-        source=draft.source,
-        format=draft.format,
-        classes=tuple(draft.classes),
-        class_ids=tuple(draft.class_ids),
-        files=np.array([draft.files[image] or draft.names[image] for image in kept.tolist()], str),
-        image_ids=np.array([draft.image_ids[image] for image in kept.tolist()]),
-        sizes=sizes[kept],
-        starts=row_starts(stated.images[rows], len(sizes))[np.append(kept, len(sizes))],
-        boxes=boxes[rows],
-        labels=stated.labels[rows],
-        crowd=stated.crowd[rows],
-        difficult=stated.difficult[rows],
-        stated=scored.of_images(kept, len(sizes)),
-        labelled=draft.labelled,
-        problems=tuple(problems),
-    )
-
-
-def log_problems(problems: Iterable[Problem]) -> None:
-    """One line for each kind, with its count and first case."""
-    kinds: dict[str, list[Problem]] = {}
-    for problem in dict.fromkeys(problems):
-        kinds.setdefault(problem.message.partition(":")[0], []).append(problem)
-    for kind, cases in kinds.items():
-        log.warning("%d × %s (first: %s)", len(cases), kind, cases[0].file + cases[0].message.removeprefix(kind))
-
-
-def _measure_images(draft: Draft, need_images: bool, problems: list[Problem]) -> tuple[np.ndarray, np.ndarray]:
-    """[N, 2] sizes and [N] which images stay."""
-    sizes = np.array(draft.sizes, np.float64).reshape(-1, 2)
-    sizes = np.where((sizes > 0) & (sizes < 2**31), sizes, 0).round().astype(np.int64)
-    present = np.array([file is not None or not need_images for file in draft.files], bool)
-    problems += [Problem(draft.origins[i], f"{NO_IMAGE}: {draft.names[i]}") for i in np.flatnonzero(~present).tolist()]
-    unknown = present & (sizes == 0).any(1)
-    for image in np.flatnonzero(unknown).tolist():
-        if file := draft.files[image]:
-            try:
-                sizes[image], unknown[image] = image_size(file), False
-            except UserError as error:
-                present[image] = False
-                problems.append(Problem(file, f"image left out, being unreadable{str(error).removeprefix(file)}"))
-    # Scoring needs neither the images nor their sizes: any frame that holds the boxes will do.
-    rows = unknown[draft.boxes.images]
-    reach = np.nan_to_num(to_xyxy(draft.boxes.xywh[rows])[:, [3, 2]]).clip(1, 2**31)
-    np.maximum.at(sizes, draft.boxes.images[rows], np.ceil(reach).astype(np.int64))
-    return sizes, present
-
-
-def _refuse_other_conventions(draft: Draft, corners: np.ndarray, clipped: np.ndarray) -> None:
-    """A few bad boxes are slips. When most are bad, the numbers mean something else, and repairs would hide that."""
-    if len(corners) and corners.max() <= 1.01:
-        raise UserError(f"{draft.source}: every box lies within one pixel. Give boxes in pixels, not as fractions.")
-    far_out = to_xywh(clipped)[:, 2:].prod(1) < 0.5 * to_xywh(corners)[:, 2:].prod(1)
-    if far_out.sum() >= max(10, len(corners) / 3):
-        raise UserError(
-            f"{draft.source}: {far_out.sum()} of {len(corners)} boxes lie mostly outside their images. "
-            f"Check the image sizes, and that the boxes follow {draft.format.upper()}'s convention."
+        kept, order = np.flatnonzero(self.present), np.argsort(images, kind="stable")
+        rows = order[usable[order]]
+        self._note_mostly_unlabelled()
+        return Annotations(
+            name=name,
+            source=self.source,
+            format=sheet.format.name,
+            classes=tuple(sheet.classes.values()),
+            class_ids=tuple(sheet.classes),
+            files=np.array([sheet.files[image] or sheet.names[image] for image in kept.tolist()], str),
+            image_ids=self._image_ids(kept.tolist()),
+            sizes=self.sizes[kept],
+            annotated=np.array(sheet.annotated, bool)[kept],
+            starts=row_starts(images[rows], len(sheet))[np.append(kept, len(sheet))],
+            boxes=boxes[rows],
+            labels=labels[rows],
+            crowd=crowd[rows],
+            difficult=difficult[rows],
+            stated=stated.of_images(kept, len(sheet)),
+            labelled=any(sheet.annotated),
+            problems=tuple(self.problems),
         )
+
+    def _measure_images(self, box_counts: list[int]) -> tuple[np.ndarray, np.ndarray]:
+        """[N, 2] sizes, 0 where they are unknown, and [N] which images stay."""
+        sheet, present = self.sheet, np.zeros(len(self.sheet), bool)
+        sizes = np.array(sheet.sizes, np.float64).reshape(-1, 2)
+        sizes = np.where(((sizes > 0) & (sizes < 2**31)).all(1, keepdims=True), sizes, 0).round().astype(np.int64)
+        background = sheet.reading.unlabelled == "background" if sheet.reading.unlabelled else sheet.format.background
+        skip_unannotated = any(sheet.annotated) and not background
+        for image, (file, unknown) in enumerate(zip(sheet.files, (sizes[:, 0] == 0).tolist(), strict=True)):
+            if skip_unannotated and not sheet.annotated[image]:
+                detail = "" if file else f": {sheet.names[image]}"
+                self.problems.append(Problem(file or sheet.origins[image], NO_ANNOTATION + detail))
+            elif file is None and (self.need_images or (unknown and in_fractions(self.box_format))):
+                message = f"{NO_IMAGE}: {sheet.names[image]}{with_boxes(box_counts[image])}"
+                self.problems.append(Problem(sheet.origins[image], message))
+            elif file and unknown:
+                try:
+                    sizes[image], present[image] = image_size(file), True
+                except UserError as error:
+                    cause = str(error).removeprefix(file) + with_boxes(box_counts[image])
+                    self.problems.append(Problem(file, f"image left out, being unreadable{cause}"))
+            else:
+                present[image] = True
+        return sizes, present
+
+    def _labels(self) -> np.ndarray:
+        """[K] places in the sheet's classes."""
+        sheet, known = self.sheet, list(self.sheet.classes)
+        labels = look_up(sheet.labels, known, sheet.reading.class_offset)
+        if (labels >= 0).all():
+            return labels[self.rows]
+        row, unknown = int(labels.argmin()), unknown_ids(sheet.labels, labels)
+        named = f"the {len(known)} that are named" + (f", {known[0]} to {known[-1]}" if known else "")
+        is_telling = len(set(sheet.labels)) > 1 or len(known) == 1
+        if is_telling and (offset := fitting_offset(sheet.labels, known)) is not None:
+            raise UserError(
+                f"{self.source}: class {unknown} is not among {named} (first: {sheet.where(row)}). "
+                f"If all ids are off by one, give --class-offset {offset}. Otherwise add its name."
+            )
+        raise UserError(f"{sheet.where(row)}: class {unknown} is not among {named}. Add its name.")
+
+    def _corners(self) -> np.ndarray:
+        """[K, 4] in continuous pixels, as drawn: not yet in order or inside the image."""
+        numbers, plain, fractions = self.numbers, self.marks & OUTLINE == 0, in_fractions(self.box_format)
+        self._refuse(~np.isfinite(numbers).all(1), "is not finite. Correct or remove it")
+        sizes = self.sizes[self.images]
+        corners = to_corners(numbers, self.box_format, sizes)
+        corners[~plain] = to_corners(numbers[~plain], "xyxyn" if fractions else "xyxy", sizes[~plain])
+        if not fractions:
+            self._turn_sizes(corners)
+        chosen, sizes = self.sheet.reading.box_format is not None, self.sizes[self.images]
+        if plain.any():
+            guard(self.source, numbers[plain], sizes[plain], self.box_format, chosen)
+        else:  # outlines can still be in the wrong unit
+            guard(self.source, numbers, sizes, "xyxyn" if fractions else "xyxy", chosen=True)
+        if not chosen and (message := doubt(numbers[plain], self.box_format)):
+            self.problems.append(Problem(str(self.source), message))
+        if fractions:
+            self._refuse((np.abs(numbers) > MAX_FRACTION).any(1), "should be in fractions of the image, like the rest")
+        if self.sheet.format.counts_from_one and self.box_format == self.stated_format:
+            # Plain IoU then equals the devkit's. Equal ends, a stray click, stay empty.
+            corners -= plain[:, None] & (corners < np.roll(corners, 2, axis=1))
+        return corners
+
+    def _turn_sizes(self, corners: np.ndarray) -> None:
+        """Some tools state a photograph's size as it is stored, though they showed it upright. Its boxes tell."""
+        sheet, sizes = self.sheet, self.sizes[self.images]
+        as_stated, turned = overhangs(corners, sizes), overhangs(corners, sizes[:, ::-1])
+        telling = np.unique(self.images[as_stated & ~turned]).tolist()
+        if not (sheet.sizes_ignore_exif or any(map(self._is_turned, telling[:100]))):
+            return
+        wrong = np.array([self._is_turned(image) for image in range(len(sheet))], bool)
+        wrong[telling] |= np.array([sheet.sizes_ignore_exif and not sheet.files[image] for image in telling], bool)
+        rows = wrong[self.images]
+        if sheet.sizes_ignore_exif or np.sum(turned & rows) <= np.sum(as_stated & rows) / 10:
+            self.sizes[wrong] = self.sizes[wrong, ::-1]
+
+    def _is_turned(self, image: int) -> bool:
+        with suppress(UserError):
+            file = self.sheet.files[image]
+            return file is not None and list(image_size(file)) == self.sizes[image, ::-1].tolist()
+        return False
+
+    def _refuse(self, faulty: np.ndarray, fault: str) -> None:
+        if faulty.any():
+            row = faulty.argmax()
+            box, name = _spelled(self.numbers[row].tolist()), self.sheet.names[self.images[row]]
+            raise UserError(f"{self.sheet.where(self.rows[row])}: the box ({box}) of {name} {fault}.")
+
+    def _refuse_boxes_outside(self, corners: np.ndarray, clipped: np.ndarray) -> None:
+        """No other convention fits them, so the sizes are to blame. COCO's scores do not depend on sizes."""
+        far_out = np.count_nonzero(to_xywh(clipped)[:, 2:].prod(1) < 0.5 * to_xywh(corners)[:, 2:].prod(1))
+        if far_out >= max(10, len(corners) / 3) and (self.need_images or not self.sheet.format.own_ids):
+            raise UserError(
+                f"{self.source}: {far_out} of {len(corners)} boxes lie mostly outside their images. Check that the "
+                f"images were not resized, and that the boxes are {self.box_format}, or else give --box-format."
+            )
+
+    def _note(self, kind: str, chosen: np.ndarray, corners: np.ndarray) -> None:
+        sheet = self.sheet
+        for row in np.flatnonzero(chosen).tolist():
+            image = self.images[row]
+            (height, width), line = self.sizes[image], sheet.lines[self.rows[row]]
+            detail = f"({_spelled(corners[row].tolist())}) in {sheet.names[image]}, {width}×{height}"
+            position = f"line {line}" if line else f"number {self._places[row] + 1}"
+            self.problems.append(Problem(sheet.origins[image], f"{kind}: {detail} ({position})"))
+
+    @cached_property
+    def _places(self) -> np.ndarray:
+        """[K] each box's place among those of its image."""
+        return (
+            np.argsort(np.argsort(self.images, kind="stable")) - row_starts(self.images, len(self.sheet))[self.images]
+        )
+
+    def _note_classes_of_crowds(self, labels: np.ndarray, crowd: np.ndarray) -> None:
+        names = list(self.sheet.classes.values())
+        for label in np.setdiff1d(labels[crowd], labels[~crowd]).tolist() if crowd.any() else ():
+            message = (
+                f"class with only crowds, which are never learnt or scored: all {np.count_nonzero(labels == label)} "
+                f"boxes of {names[label]!r} are iscrowd. If they are single objects, give --no-crowd"
+            )
+            self.problems.append(Problem(str(self.source), message))
+
+    def _note_mostly_unlabelled(self) -> None:
+        """Unfinished labelling looks just like background, and would teach the model to miss objects."""
+        annotated = np.array(self.sheet.annotated, bool)[self.present]
+        if annotated.any() and annotated.mean() < 0.5 and not self.sheet.reading.unlabelled:
+            message = (
+                f"most images are taken as background: {np.count_nonzero(~annotated)} of {len(annotated)} have no "
+                "label file. If they are yet to be labelled, give --unlabelled skip"
+            )
+            self.problems.append(Problem(str(self.source), message))
+
+    def _image_ids(self, kept: list[int]) -> np.ndarray:
+        sheet = self.sheet
+        if sheet.ids:
+            ids = [sheet.ids[image] for image in kept]
+            return np.array(ids, object if len(set(map(type, ids))) > 1 else None)
+        # Where scoring can do without the images, the ids cannot come from their files.
+        paths = sheet.origins if sheet.format.per_image else sheet.names
+        by_file = sheet.format.per_image and in_fractions(self.stated_format)
+        keys = [
+            paths[image] if sheet.annotated[image] and not by_file else sheet.files[image] or sheet.names[image]
+            for image in kept
+        ]
+        return np.array(ids_of(keys, self.source if self.source.is_dir() else self.source.parent), str)
+
+
+def _repeats(table: np.ndarray) -> np.ndarray:
+    """[K] which rows equal an earlier one."""
+    rows = np.ascontiguousarray(table).view(np.dtype((np.void, table.itemsize * table.shape[1]))).ravel()
+    repeated = np.ones(len(table), bool)
+    repeated[np.unique(rows, return_index=True)[1]] = False
+    return repeated
+
+
+def _spelled(numbers: list[float]) -> str:
+    return ", ".join(f"{number:g}" for number in numbers)

@@ -1,18 +1,14 @@
-"""Recognising a data set's format from its layout, and reading its splits by name."""
+"""Reading a data set's splits by name."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from detection.data.account import UNLISTED, log, log_problems
 from detection.data.annotations import Annotations
-from detection.data.formats.coco import find_coco, open_coco_file
-from detection.data.formats.imagenet import find_imagenet
-from detection.data.formats.voc import find_voc, is_voc_file, open_voc_file
-from detection.data.formats.yolo import find_yolo, find_yolo_config, open_yolo_config
 from detection.data.holdout import held_out
-from detection.data.layout import UNLISTED, Source, Tree
-from detection.data.repair import log, log_problems
+from detection.data.layout import Source
+from detection.data.recognising import open_sources
 from resight.data.splits import HOLDOUT, is_split_name, role_of
 from resight.errors import UserError
 from resight.options.reading import AS_STATED, ReadingOptions
@@ -23,7 +19,7 @@ def read_split(
 ) -> Annotations:
     """One split of a data set, by default the one to evaluate on. Repairs are logged.
 
-    Without `need_images`, as for scoring a file of predictions, COCO and VOC images may be absent.
+    Without `need_images`, as for scoring a file of predictions, images may be absent if the boxes are in pixels.
     """
     sources = open_sources(data, reading)
     if split is None:
@@ -46,35 +42,6 @@ def read_all(data: Path, need_images: bool = True, reading: ReadingOptions = AS_
     sources = open_sources(data, reading)
     splits = [qualified(read(need_images), sources) for source in sources for read in source.splits.values()]
     return [split for split in splits if len(split) or split.problems]
-
-
-def open_sources(data: Path, reading: ReadingOptions = AS_STATED) -> list[Source]:
-    """The data set at a path; for a VOC devkit, one for each year."""
-    path = Path(data).expanduser()
-    if path.is_dir():
-        if sources := find_imagenet(path.resolve()) or find_sources(Tree(path.resolve())):
-            return sources
-    elif path.is_file():
-        file = path.parent.resolve() / path.name
-        if re.fullmatch(r"LOC_\w+_solution\.csv", file.name):
-            return open_sources(file.parent)
-        if file.suffix.lower() == ".json":
-            return [open_coco_file(file)]
-        if file.suffix.lower() in (".yaml", ".yml"):
-            return [open_yolo_config(file)]
-        if is_voc_file(file):
-            return [open_voc_file(file)]
-        if file.suffix.lower() in (".names", ".data") or file.name == "classes.txt":
-            return open_sources(file.parent)
-    else:
-        raise UserError(f"{data}: no such file or folder. Check the path.")
-    raise UserError(f"{data}: holds no COCO JSON, VOC XML or YOLO labels. Give the folder that your tool exported.")
-
-
-def find_sources(tree: Tree) -> list[Source]:
-    """Those of the first format that the folder's layout fits."""
-    found = (list(filter(listed, find(tree))) for find in (find_yolo_config, find_coco, find_voc, find_yolo))
-    return next(filter(None, found), [])
 
 
 def listed(source: Source) -> list[str]:

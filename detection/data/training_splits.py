@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
+from detection.data.account import log, log_problems
 from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
 from detection.data.holdout import held_out
 from detection.data.layout import Source
-from detection.data.repair import log, log_problems
+from detection.data.recognising import open_sources
 from detection.data.sources import (
-    open_sources,
     qualified,
     read_named,
     read_split,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.formats.imagenet import INCLUSIVE_END
+from detection.data.imagenet import INCLUSIVE_END
 from resight.files import write_text
 
 

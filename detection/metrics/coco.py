@@ -18,7 +18,8 @@ BEYOND_ALL_AREAS = 1e12
 def score_coco(truth: Annotations, predictions: Predictions, limit: int, scorer: Scorer) -> Scores:
     # The scorers see fresh ids from 1, since they mistake id 0 for "no match". Ties between scores are broken by
     # image id, so the fresh ids keep the order of the data set's.
-    image_ids = np.argsort(np.argsort(truth.image_ids, kind="stable")) + 1
+    own_ids = truth.image_ids.astype(str) if truth.image_ids.dtype == object else truth.image_ids
+    image_ids = np.argsort(np.argsort(own_ids, kind="stable")) + 1
     stated = truth.stated
     images = [{"id": index + 1, "height": 1, "width": 1} for index in range(len(truth))]
     categories = [{"id": label + 1, "name": str(label)} for label in range(len(truth.classes))]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from resight.console import print_table, progress
+from resight.data.account import Account, describe
 from resight.data.splits import role_of
 from resight.errors import Problem, UserError
 from resight.report.page import Section, Table, counted, write_page
@@ -45,13 +46,15 @@ class DataCheck:
     """Images in each."""
     classes_by_split: dict[str, list[int]]
     problems: list[Problem]
+    account: Account
     sections: Sequence[Section]
     """The task's own part of the page."""
     figures: dict[str, str] = field(default_factory=dict)
 
     def as_json(self) -> dict[str, Any]:
         problems = [problem._asdict() for problem in self.problems]
-        return {"images": self.images, "classes": self.classes, "splits": self.splits, "problems": problems}
+        counts = {"images": self.images, "classes": self.classes, "splits": self.splits, "account": self.account}
+        return counts | {"problems": problems}
 
     def print(self) -> None:
         rows, title = list(self.classes.items()), "Class"
@@ -62,6 +65,7 @@ class DataCheck:
         # Not a table, which would fold the paths.
         for file, message in self.problems:
             print(f"{file}: {message.removeprefix(f'{file}: ')}".encode(errors="backslashreplace").decode())
+        print(*describe(self.account), sep="\n")
         for name, value in self.figures.items():
             print(f"{name}: {value}")
         print(f"{self.kind} data: {counted(self.images, 'image')}, {counted(len(self.problems), 'problem')}.")
@@ -76,7 +80,7 @@ class DataCheck:
         write_page(
             path,
             "Data check",
-            f"{self.kind} data in {self.data}. Images by split: {splits}.",
+            f"{self.kind} data in {self.data}. Images by split: {splits}. {' '.join(describe(self.account))}",
             {name: f"{count:,}" for name, count in totals.items()} | self.figures,
             [problem_section(self.problems), classes, *self.sections],
         )

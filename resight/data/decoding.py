@@ -77,6 +77,15 @@ def upright_size(file: IO[bytes]) -> tuple[int, int] | None:
         return None
 
 
+def is_turned(file: IO[bytes]) -> bool:
+    """Whether an image's metadata says to turn or mirror it."""
+    try:
+        header = _open(file)
+        return header is not None and (_orientation(header, file) != 1 or _stated_orientation(header) != 1)
+    except DAMAGE:
+        return False
+
+
 def _open(file: IO[bytes]) -> Image.Image | None:
     file.seek(4)
     try:

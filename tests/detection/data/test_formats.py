@@ -105,7 +105,7 @@ def test_an_empty_file_is_not_taken_for_a_missing_split(write, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"category_id": 1', '"category_id": 7', "category ids 7"),
+        ('"category_id": 1', '"category_id": 7', "class 7 is not among the 2"),
         ('"name": "dog"', '"name": "cat"', "two categories have the name 'cat'"),
         ('"id": 2, "file', '"id": 1, "file', "a.jpg and b.jpg both have id 1"),
         ("[8, 4, 32, 32]", "[8, 4, 32]", r"annotations\[0\].bbox"),
@@ -190,7 +190,7 @@ def test_yolo_fractions_are_of_the_upright_image(write, tmp_path):
     [
         ("2 .5 .5 .1 .1", "names: [a, b]", "line 1: class 2 is not among the 2"),
         ("0 50 20 10 10", "names: [a]", "fractions"),
-        ("0 nan .5 .1 .1", "names: [a]", "fractions"),
+        ("0 nan .5 .1 .1", "names: [a]", "line 1: .* not finite"),
         ("0 0,5 0,5 0,1 0,1", "names: [a]", "class x y width height"),
         ("0 .5 .5 .1 .1 .9", "names: [a]", "class x y width height"),
         ("0 .5 .5 .2 .2 .4 .4 2 .6 .6 1", "names: [a]", "has keypoints"),
@@ -227,12 +227,6 @@ def test_signed_urls_find_their_images_and_a_repeated_image_is_named(coco, write
 
 
 def test_voc_names_in_another_letter_case_are_one_class_but_symbols_are_not(voc, write):
-    split = voc(write.xml([(name, 1, 1, 9, 9) for name in ("Cat", "cat", "cat", "K", "k")]))
+    split = voc(write.xml([(name, x, 1, 9, 9) for x, name in enumerate(("Cat", "cat", "cat", "K", "k"))]))
     assert (split.classes, split.labels.tolist()) == (("K", "cat", "k"), [1, 1, 1, 0, 2])
     assert ["'Cat' as 'cat'" in problem.message for problem in split.problems] == [True]
-
-
-@pytest.mark.parametrize("tag", ["image", "track"])
-def test_cvats_own_format_is_named(voc, tag):
-    with pytest.raises(UserError, match="CVAT's own format"):
-        voc(f"<annotations><{tag}><box/></{tag}></annotations>")

@@ -39,7 +39,7 @@ def test_det_trains_on_train_and_val1_and_validates_on_val2(write, det):
     train, val = read_training([det], ["train", "val1"], "val2")
     assert write.scene_of(train) == {"t1": [("domestic cat", *BOX)], "v1": [("dog", *BOX)]}
     assert (val.image_ids.tolist(), val.classes, val.class_ids) == (["v2", "v3"], ("dog", "domestic cat"), (58, 59))
-    assert [problem.message for problem in train.problems] == ["box dropped, its class is not in the list: n0"]
+    assert [it.message.partition(" (")[0] for it in train.problems] == ["box dropped, its class is not in the list: n0"]
     assert not read_split(det, "test").labelled
 
 

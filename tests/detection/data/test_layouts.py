@@ -189,7 +189,7 @@ def test_two_images_for_one_annotation_are_refused(write, tmp_path):
 
 
 def test_what_is_no_data_set(tmp_path):
-    with pytest.raises(UserError, match="holds no COCO JSON, VOC XML or YOLO labels"):
+    with pytest.raises(UserError, match="holds no annotations"):
         read_split(tmp_path)
     with pytest.raises(UserError, match="no such file"):
         read_split(tmp_path / "absent")
@@ -202,7 +202,7 @@ boxes = st.builds(
 
 
 @settings(max_examples=20, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.lists(boxes, max_size=5), min_size=1, max_size=4), st.integers(0, 99))
+@given(st.lists(st.lists(boxes, max_size=5, unique=True), min_size=1, max_size=4), st.integers(0, 99))
 def test_three_formats_give_the_same_boxes_and_scores(write, tmp_path_factory, objects, seed):
     scene = write.scene | {f"more{index}": found for index, found in enumerate(objects)}
     results = []

@@ -1,8 +1,12 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from detection.data import Predictions
-from detection.data.repair import Draft, boxes_from_corners, repair
+from detection.data.imagenet import FORMAT
+from detection.data.repair import repair
+from detection.data.sheet import CROWD, DIFFICULT, Sheet
 from detection.metrics import score
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
 
@@ -12,11 +16,12 @@ FAR = (300, 300, 400, 400)
 
 def truth_of(*objects, crowd=(), difficult=(), images=3):
     """Objects are (image, label, box); `crowd` and `difficult` are places among them."""
-    rows = [(image, label, place in difficult, *box) for place, (image, label, box) in enumerate(objects)]
-    boxes, names = boxes_from_corners(rows)._replace(crowd=np.isin(range(len(rows)), crowd)), list(range(images))
-    columns = dict.fromkeys(("origins", "names", "files", "image_ids"), tuple(map(str, names)))
-    about = {"name": "val", "source": "here", "format": "voc", "classes": "abcdefg", "class_ids": range(7)}
-    return repair(Draft(**about, **columns, sizes=[(500, 500)] * images, boxes=boxes), need_images=False)
+    sheet = Sheet(FORMAT, classes=dict(enumerate("abcdefg")))
+    for image in range(images):
+        sheet.image(str(image), 500, 500)
+    for place, (sheet.current, label, box) in enumerate(objects):
+        sheet.box(label, box, CROWD * (place in crowd) + DIFFICULT * (place in difficult))
+    return repair(sheet, "val", Path("here"), need_images=False)
 
 
 def found(*detections):

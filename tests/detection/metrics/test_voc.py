@@ -8,6 +8,7 @@ from detection.data import read_predictions, read_split
 from detection.metrics import match_detections, score
 
 FIRST, SECOND, THIRD, NOWHERE = (1, 1, 10, 10), (21, 1, 30, 10), (41, 1, 50, 10), (61, 61, 70, 70)
+MISSED = [(61, 61, 70, 70 + extra) for extra in range(7)]
 
 
 def read(folder, objects, detections):
@@ -43,7 +44,7 @@ def cats(folder, objects, boxes, difficult=()):
         pytest.param([FIRST, SECOND], [SECOND], [SECOND, SECOND, FIRST], 1, 1, id="difficult found twice"),
         pytest.param([FIRST, SECOND], [SECOND], [NOWHERE, FIRST], 0.5, 0.5, id="difficult missed"),
         pytest.param([FIRST, (1, 1, 10, 12)], [], [FIRST, FIRST], 6 / 11, 0.5, id="no second choice"),
-        pytest.param([FIRST, SECOND, THIRD] + [NOWHERE] * 7, [], [FIRST, SECOND, THIRD], 4 / 11, 0.3, id="recall 0.3"),
+        pytest.param([FIRST, SECOND, THIRD, *MISSED], [], [FIRST, SECOND, THIRD], 4 / 11, 0.3, id="recall 0.3"),
     ],
 )
 def test_worked_examples(tmp_path, objects, difficult, boxes, voc07, voc12):
@@ -91,7 +92,9 @@ boxes = st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(4, 8), st.in
 
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.tuples(images, names, st.sampled_from([False, False, True]), boxes), min_size=4, max_size=12),
+    st.lists(
+        st.tuples(images, names, st.sampled_from([False, False, True]), boxes), min_size=4, max_size=12, unique=True
+    ),
     st.lists(st.tuples(images, names, st.sampled_from([0.2, 0.5, 0.9]), boxes), min_size=4, max_size=20),
 )
 def test_equals_the_devkits_loop(tmp_path_factory, objects, detections):

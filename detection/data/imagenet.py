@@ -4,19 +4,24 @@ All count pixels from 0 and include both ends.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from detection.data.account import NO_ANNOTATION
 from detection.data.annotations import Annotations
-from detection.data.formats.voc import parse_xml
-from detection.data.layout import Reader, Source, Tree, read_lines, stem_of
-from detection.data.repair import NO_ANNOTATION, Draft, boxes_from_corners, repair
+from detection.data.formats import voc
+from detection.data.layout import Reader, Source, read_lines
+from detection.data.repair import repair
+from detection.data.sheet import CROWD, Sheet
+from resight.data.tree import Tree, stem_of
 from resight.errors import Problem, UserError
+from resight.options.reading import ReadingOptions
 
+FORMAT = replace(voc.FORMAT, counts_from_one=False, per_image=False)
 INCLUSIVE_END = np.array([0, 0, 1, 1])
 LOC, DET = "CLS-LOC", "DET"
 TINY_SIDE = 64
@@ -33,10 +38,10 @@ Classes = dict[str, tuple[str, int | str]]
 """WordNet id -> the class's name and id."""
 
 
-def find_imagenet(root: Path) -> list[Source]:
+def find_imagenet(root: Path, reading: ReadingOptions) -> list[Source]:
     """The data set in this folder, or in its ILSVRC/. Where LOC and DET lie together, Data/TASK chooses."""
     if (root / "wnids.txt").is_file() and (root / "val/val_annotations.txt").is_file():
-        return [_tiny(root)]
+        return [_tiny(root, reading)]
     if root.name in (LOC, DET) and root.parent.name == "Data":
         folders = [root]
     else:
@@ -44,7 +49,9 @@ def find_imagenet(root: Path) -> list[Source]:
         folders = [folder for base in bases for task in (LOC, DET) if (folder := base / "Data" / task).is_dir()]
     if len(folders) > 1:
         raise UserError(f"{root}: holds several ImageNet tasks. Give one of {', '.join(map(str, folders))}.")
-    return [source for folder in folders if (source := _Challenge(folder.parents[1], folder.name).source()).splits]
+    return [
+        source for folder in folders if (source := _Challenge(folder.parents[1], folder.name).source(reading)).splits
+    ]
 
 
 @dataclass
@@ -54,7 +61,7 @@ class _Challenge:
     base: Path
     task: str
 
-    def source(self) -> Source:
+    def source(self, reading: ReadingOptions) -> Source:
         images, classes = self.base / "Data" / self.task, self._classes()
         splits: dict[str, Reader] = {}
         for name in "train", "val", "val1", "val2", "test":
@@ -62,7 +69,7 @@ class _Challenge:
             xml, table = self.base / "Annotations" / self.task / part, self._find(f"LOC_{part}_solution.csv")
             if name != part and not self._list(name):
                 continue
-            split = _Split(name, images, images / part, classes, self._excluded if part == "val" else dict)
+            split = _Split(name, images, images / part, classes, reading, self._excluded if part == "val" else dict)
             if xml.is_dir():
                 splits[name] = partial(split.read, partial(_from_xml, xml, self._list(name), split.problems))
             elif table and self.task == LOC:
@@ -110,6 +117,7 @@ class _Split:
     folder: Path
     classes: Classes
     """Empty where the data set lists none: then they are those of the objects."""
+    reading: ReadingOptions
     excluded: Callable[[], dict[str, set[str]]] = dict
     problems: list[Problem] = field(default_factory=list)
 
@@ -120,45 +128,29 @@ class _Split:
         images = parse() if parse else {stem: _Image(file, (0, 0), []) for stem, file in files.items()}
         images = dict(sorted(images.items()))
         classes = self.classes or {w: (w, w) for w in sorted({w for it in images.values() for w, _ in it.objects})}
-        labels, excluded = {wnid: label for label, wnid in enumerate(classes)}, self.excluded()
-        rows, crowds = [], []
-        for index, (stem, (origin, (height, width), objects)) in enumerate(images.items()):
+        sheet = Sheet(FORMAT, self.reading, classes={own: name for name, own in classes.values()})
+        sheet.problems, excluded = [(0, problem) for problem in self.problems], self.excluded()
+        for stem, (sheet.origin, (height, width), objects) in images.items():
+            sheet.files[sheet.image(f"{stem}.JPEG", height, width, annotated=parse is not None)] = files.get(stem)
             skipped = (excluded[stem] or {wnid for wnid, _ in objects}) if stem in excluded else set()
             if skipped and height and width:
                 objects = [it for it in objects if it[0] not in skipped]
                 objects += [(wnid, [0, 0, width, height]) for wnid in sorted(skipped)]
-            for wnid, box in objects:
-                if wnid in labels:
-                    rows.append((index, labels[wnid], False, *box))
-                    crowds.append(wnid in skipped)
+            for place, (wnid, box) in enumerate(objects):
+                if wnid in classes:
+                    sheet.box(classes[wnid][1], box, CROWD if wnid in skipped else 0)
                 else:
-                    self.problems.append(Problem(origin, f"box dropped, its class is not in the list: {wnid}"))
-        draft = Draft(
-            name=self.name,
-            source=self.source,
-            format="voc",
-            classes=[name for name, _ in classes.values()],
-            class_ids=[own for _, own in classes.values()],
-            origins=[image.origin for image in images.values()],
-            names=[f"{stem}.JPEG" for stem in images],
-            files=[files.get(stem) for stem in images],
-            image_ids=list(images),
-            sizes=[image.size for image in images.values()],
-            boxes=boxes_from_corners(rows)._replace(crowd=np.array(crowds, bool)),
-            labelled=parse is not None,
-            problems=self.problems,
-        )
-        return repair(draft, need_images)
+                    sheet.drop("its class is not in the list", wnid, place)
+        return repair(sheet, self.name, self.source, need_images)
 
 
 def _from_xml(folder: Path, listing: Path | None, problems: list[Problem]) -> dict[str, _Image]:
     files = {stem_of(file): file for file in Tree(folder).files(".xml")}
     images = {}
     for stem in [stem_of(line.split()[0]) for line in read_lines(listing)] if listing else files:
-        if stem in files and (record := parse_xml(files[stem])):
-            # The VOC reader counts from 1.
-            objects = [(item.name, [corner + 1 for corner in item.corners]) for item in record.objects]
-            images[stem] = _Image(files[stem], record.size, objects)
+        if stem in files and (sheet := Sheet(voc.FORMAT).parse(files[stem])).annotated[0]:
+            objects = [_object(str(wnid), *box) for wnid, box in zip(sheet.labels, sheet.numbers, strict=True)]
+            images[stem] = _Image(files[stem], sheet.sizes[0], objects)
         else:
             problems.append(Problem(str(listing or files[stem]), f"{NO_ANNOTATION}: {stem}"))
     return images
@@ -174,7 +166,7 @@ def _from_kaggle(table: Path) -> dict[str, _Image]:
     return images
 
 
-def _tiny(root: Path) -> Source:
+def _tiny(root: Path, reading: ReadingOptions) -> Source:
     def parse(file: Path, name: str, *fields: str) -> tuple[str, _Image]:
         found = _object(file.parent.name, *fields) if file.name.endswith("_boxes.txt") else _object(*fields)
         return stem_of(name), _Image(str(file), (TINY_SIDE, TINY_SIDE), [found])
@@ -186,10 +178,12 @@ def _tiny(root: Path) -> Source:
     classes = _plain_classes(root / "wnids.txt")
     tables = {"train": partial(read, "train/*/*_boxes.txt"), "val": partial(read, "val/val_annotations.txt")}
     names = [name for name in ("train", "val", "test") if (root / name).is_dir()]
-    return Source(root, {it: partial(_Split(it, root, root / it, classes).read, tables.get(it)) for it in names})
+    return Source(
+        root, {it: partial(_Split(it, root, root / it, classes, reading).read, tables.get(it)) for it in names}
+    )
 
 
-def _object(wnid: str, x1: str, y1: str, x2: str, y2: str) -> tuple[str, list[float]]:
+def _object(wnid: str, x1: str | float, y1: str | float, x2: str | float, y2: str | float) -> tuple[str, list[float]]:
     return wnid, (INCLUSIVE_END + np.array([x1, y1, x2, y2], float)).tolist()
 
 

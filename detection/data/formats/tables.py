@@ -1,0 +1,112 @@
+"""Tables with a box in each row, as TensorFlow, Roboflow, Open Images, makesense.ai and keras-retinanet have them."""
+
+import math
+import re
+from collections.abc import Sequence
+from operator import itemgetter
+from pathlib import Path
+
+from detection.data.sheet import CROWD, DIFFICULT, Format, Sheet
+from resight.data.tables import (
+    IMAGE_COLUMNS,
+    LABEL_COLUMNS,
+    SPLIT_COLUMNS,
+    TABLE_SUFFIXES,
+    Table,
+    column_of,
+    label_field,
+)
+from resight.options.reading import BoxFormat
+
+BOX_COLUMNS: dict[str, BoxFormat] = {
+    "xmin ymin xmax ymax": "xyxy",
+    "x1 y1 x2 y2": "xyxy",
+    "x0 y0 x1 y1": "xyxy",
+    "xtl ytl xbr ybr": "xyxy",
+    "left top right bottom": "xyxy",
+    "bboxx bboxy bboxwidth bboxheight": "xywh",
+    "bboxx bboxy bboxw bboxh": "xywh",
+    **{f"{corner} {size}": "xywh" for size in ("w h", "width height") for corner in ("x y", "xmin ymin", "left top")},
+    **{
+        f"{centre} {size}": "cxcywh"
+        for size in ("w h", "width height")
+        for centre in ("cx cy", "xc yc", "xcenter ycenter", "centerx centery")
+    },
+    "bbox": "xywh",  # one cell, as in "[12, 30, 8, 8]"
+}
+FILE_COLUMNS = (*IMAGE_COLUMNS, "name", "id")
+RETINANET = ["path", "x1", "y1", "x2", "y2", "class"]  # which has no header
+MARK_COLUMNS = {"isgroupof": CROWD, "iscrowd": CROWD, "difficult": DIFFICULT}
+
+
+def recognises(file: str, head: bytes) -> bool:
+    return Table.find(file, _begins_table) is not None
+
+
+def parse(file: str, sheet: Sheet) -> None:
+    if (table := Table.find(file, _begins_table)) is None:
+        raise sheet.fault("should have the columns filename, class, xmin, ymin, xmax and ymax.")
+    keys = table.keys if _box_columns(table.keys) else RETINANET
+    names, image = _box_columns(keys), column_of(keys, FILE_COLUMNS) or 0
+    is_open_images = {"imageid", "labelname", "confidence", "xmin"} <= set(keys)
+    box_format = "xyxyn" if is_open_images else BOX_COLUMNS[" ".join(names)]
+    if sheet.box_format not in (None, box_format):
+        raise sheet.fault(f"has {box_format} boxes, but {sheet.origins[0]} has {sheet.box_format}. Make them agree.")
+    sheet.box_format = box_format
+
+    others = [key if key not in names and place != image else "" for place, key in enumerate(keys)]
+    label, subset = column_of(others, LABEL_COLUMNS), column_of(others, SPLIT_COLUMNS)
+    if sheet.reading.label_field:
+        label = table.header.index(label_field(file, table.header, sheet.reading.label_field))
+    sides = [column_of(others, (f"image{side}", f"img{side}", side)) for side in ("height", "width")]
+    flags = [(keys.index(key), mark) for key, mark in MARK_COLUMNS.items() if key in keys]
+    box_cells, described = itemgetter(*map(keys.index, names)), _descriptions(Path(file)) if is_open_images else {}
+    images: dict[str, int] = {}
+    for sheet.line, cells in table.rows(with_header=keys is RETINANET):
+        if (name := cells[image]) not in images:
+            size = _numbers(["0" if side is None else cells[side] or "0" for side in sides], table, sheet)
+            images[name] = sheet.image(name, size[0], size[1], "" if subset is None else cells[subset])
+        sheet.current = images[name]
+        texts = box_cells(cells) if len(names) == 4 else re.findall(r"[^\s,;()\[\]]+", box_cells(cells))
+        if any(texts):  # or else the row is for an image without objects
+            if len(texts) != 4:
+                raise sheet.fault(f"the bbox is {box_cells(cells)!r}. It should be four numbers.")
+            text = "object" if label is None else described.get(cells[label], cells[label])
+            marks = sum(mark for column, mark in flags if cells[column].lower() in ("1", "1.0", "true")) if flags else 0
+            sheet.box(text, _numbers(texts, table, sheet), marks)
+    if label is None:
+        unused = [title for title, key in zip(table.header, others, strict=True) if key]
+        sheet.note(f"no column of classes, so all are called 'object': --label-field takes one of {unused}")
+
+
+def _box_columns(keys: list[str]) -> list[str]:
+    return next((names for names in map(str.split, BOX_COLUMNS) if set(names) <= set(keys)), [])
+
+
+def _begins_table(keys: list[str]) -> bool:
+    """Whether a row is a header with an image and a box, or keras-retinanet's first row. Keys have no punctuation."""
+    if len(keys) == len(RETINANET) and re.search(r"(jpe?g|png|bmp|tiff?|webp)$", keys[0]):
+        return all(key.isdecimal() for key in keys[1:5]) or not any(keys[1:])
+    return bool(_box_columns(keys)) and column_of(keys, FILE_COLUMNS) is not None
+
+
+def _numbers(texts: Sequence[str], table: Table, sheet: Sheet) -> list[float]:
+    try:
+        if math.isfinite(sum(numbers := list(map(float, texts)))):
+            return numbers
+    except ValueError:
+        pass
+    # Spreadsheets separate cells by semicolons where the decimal mark is a comma.
+    decimal_mark = "," if table.delimiter == ";" else "."
+    return [sheet.number(text.replace(decimal_mark, "."), "a coordinate or size") for text in texts]
+
+
+def _descriptions(file: Path) -> dict[str, str]:
+    """Open Images' names for ids such as /m/01g317, which lie beside its boxes or in a folder beside theirs."""
+    patterns = ("*class-descriptions*.csv", "../*class-descriptions*.csv", "../metadata/classes.csv")
+    found = [path for pattern in patterns for path in sorted(file.parent.glob(pattern))]
+    table = Table.find(str(found[0]), lambda keys: len(keys) == 2) if found else None
+    return {own: name for _, (own, name) in table.rows(with_header=True)} if table else {}
+
+
+FORMAT = Format(name="csv", title="CSV", suffixes=TABLE_SUFFIXES, recognises=recognises, parse=parse, box_format="xyxy")
