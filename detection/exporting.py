@@ -25,6 +25,7 @@ from detection.model.transform import PAD_TO
 from resight.checkpoints.weights import Source
 from resight.data.images import read_image
 from resight.data.splits import HOLDOUT
+from resight.export import resizing
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
 from resight.export.quantisation import quantise
@@ -118,10 +119,7 @@ class _TracedNetwork(FasterRCNN):
         sides = torch.stack(list(sides)).float()
         resized = (sides * scales[0] + SLACK).floor().clamp(min=1)
         height, width = resized.long().unbind()
-        pixels = images[0].permute(2, 0, 1)[None].float()
-        for size in (pixels.shape[2], width), (height, width):  # PyTorch resizes bytes one axis at a time
-            pixels = F.interpolate(pixels, size, mode="bilinear")
-            pixels = pixels if self.transform.resizes_floats else (pixels + 0.5).floor()
+        pixels = resizing.resized(images[0], height, width, as_bytes=not self.transform.resizes_floats)[None]
         pixels = pixels * self.transform.gain[:, None, None] + self.transform.shift[:, None, None]
         below, beside = ((resized / PAD_TO).ceil() * PAD_TO - resized).long().unbind()
         extents = (pair[None, [1, 0, 1, 0]] for pair in (sides, resized))
