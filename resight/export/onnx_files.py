@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from threading import Lock
@@ -20,6 +21,9 @@ from resight.options import DeviceOptions
 
 Graph = Any
 """An `onnx.ModelProto`. The package is optional, so only `extra` imports it."""
+
+WEIGHT_LIMIT = 64
+"""Of int8 weights. Without VNNI, x86 adds two products of a byte and a weight in 16 bits: 2 × 255 × 64 just fits."""
 
 
 class Exported(Weights):
@@ -113,14 +117,8 @@ class Session:
 
     def __init__(self, graph: Graph, source: str) -> None:
         self.source, self._lock = source, Lock()
-        core = extra("openvino").Core()
-        settings = {
-            "INFERENCE_PRECISION_HINT": "f32",  # left to choose, it would round box coordinates to bf16
-            "INFERENCE_NUM_THREADS": torch.get_num_threads(),
-            "ENABLE_CPU_PINNING": False,
-        }
         try:
-            compiled = core.compile_model(core.read_model(graph.SerializeToString()), "CPU", settings)
+            compiled = _compiled(with_narrow_weights(graph) if _wide_weights(graph) and _saturates() else graph)
         except RuntimeError as error:
             raise self._failure(error, "Export it again with this version of Resight.") from None
         self._request = compiled.create_infer_request()
@@ -134,6 +132,46 @@ class Session:
 
     def _failure(self, error: RuntimeError, remedy: str) -> UserError:
         return UserError(f"{self.source}: OpenVINO cannot run it ({str(error).strip().splitlines()[-1]}). {remedy}")
+
+
+def _compiled(graph: Graph) -> Any:
+    core = extra("openvino").Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # left to choose, it would round box coordinates to bf16
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
+    return core.compile_model(core.read_model(graph.SerializeToString()), "CPU", settings)
+
+
+def with_narrow_weights(graph: Graph) -> Graph:
+    """Files up to 0.3.0 have int8 weights of ±127. This copy has them halved, on a grid twice as coarse."""
+    graph, arrays = deepcopy(graph), extra("onnx").numpy_helper
+    stored = {tensor.name: tensor for tensor in graph.graph.initializer}
+    for name in _wide_weights(graph):
+        weight, step = stored[name], stored[name.removesuffix("int8") + "step"]
+        weight.raw_data = np.rint(arrays.to_array(weight) / 2).astype(np.int8).tobytes()
+        step.raw_data = (2 * arrays.to_array(step)).tobytes()
+    return graph
+
+
+def _wide_weights(graph: Graph) -> list[str]:
+    weights = (tensor for tensor in graph.graph.initializer if tensor.name.endswith("/int8"))
+    return [it.name for it in weights if np.abs(extra("onnx").numpy_helper.to_array(it)).max() > WEIGHT_LIMIT]
+
+
+@cache
+def _saturates() -> bool:
+    """Whether 255 × 127, summed over four channels, comes out wrong on this CPU."""
+    graph = extra("onnx").parser.parse_model("""
+        <ir_version: 8, opset_import: ["" : 17]> probe (float[1, 4, 2, 2] x) => (float[1, 1, 2, 2] y)
+        <float step = {1}, uint8 zero = {0}, int8[1, 4, 1, 1] weight = {127, 127, 127, 127}> {
+            bytes = QuantizeLinear(x, step, zero)
+            inputs = DequantizeLinear(bytes, step, zero)
+            weights = DequantizeLinear(weight, step)
+            y = Conv(inputs, weights)
+        }""")
+    return bool(_compiled(graph)(np.full((1, 4, 2, 2), 255, np.float32))[0].min() < 4 * 255 * 127)
 
 
 def _tensors(message: Any) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from resight.export.onnx_files import Graph, Session, drop_unused, extra
+from resight.export.onnx_files import WEIGHT_LIMIT, Graph, Session, drop_unused, extra
 
 LAYERS = "Conv", "Gemm"
 
@@ -31,7 +31,7 @@ def quantise(graph: Graph, images: Iterable[np.ndarray], source: str, stays_floa
 
     def add_weight(name: str) -> None:
         weight = constants[name]
-        step = _step(np.abs(weight).reshape(len(weight), -1).max(1), 127)
+        step = _step(np.abs(weight).reshape(len(weight), -1).max(1), WEIGHT_LIMIT)
         integers = stored(f"{name}/int8", np.rint(weight.T / step).T.astype(np.int8))
         grid = [stored(f"{name}/step", step), stored(f"{name}/zero", np.zeros(len(step), np.int8))]
         add("DequantizeLinear", [integers, *grid], f"{name}/rounded", axis=0)
