@@ -12,6 +12,7 @@ from classification.data import DataSet, Split
 from classification.inference.classifier import Classifier, Source, Views
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
+from resight.options.reading import LabelOptions
 from resight.prediction.scoring import Batches
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -85,7 +86,7 @@ def evaluate(
 
     All of the model's classes compete, also where the data has only some of them.
     """
-    dataset = DataSet(data)
+    dataset = DataSet(data, LabelOptions.taken_from(options))
     if isinstance(model, Classifier) and options:
         raise UserError(f"Give {', '.join(options)} to Classifier.load: this classifier is already loaded.")
     classifier = model if isinstance(model, Classifier) else Classifier.load(model, **options)

@@ -20,6 +20,7 @@ from resight.errors import UserError
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
 from resight.export.quantisation import quantise
+from resight.options.reading import LabelOptions
 
 CALIBRATION_IMAGES, INT8_CHECKED_IMAGES = 128, 64
 SAME_LOGIT = 0.02
@@ -38,10 +39,12 @@ def export(
     out: str | os.PathLike[str],
     data: str | os.PathLike[str] | None = None,
     int8_data: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> Path:
     """Write uint8 RGB [height, width, 3] -> probabilities [classes], if the result agrees with the model.
 
     Training images of `data` join the check. Those of `int8_data` take their place, and calibrate an int8 file.
+    The options are those of `LabelOptions`.
     """
     weights, path = exporting.source_and_target(model, out)
     int8, data = int8_data is not None, int8_data or data
@@ -49,7 +52,7 @@ def export(
     framing = network.framing
     if framing.interpolation not in FILTERS:
         raise UserError(f"{weights.source}: resizes by {framing.interpolation}. Export takes {' or '.join(FILTERS)}.")
-    train = None if data is None else _training_split(DataSet(data), weights.description)
+    train = None if data is None else _training_split(DataSet(data, LabelOptions(**options)), weights.description)
     order = np.random.default_rng(0).permutation(len(train or ())).tolist()
     graph = _trace(network)
     if int8:

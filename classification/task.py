@@ -26,13 +26,14 @@ from classification.report import write_report
 from classification.training.run import train
 from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_caption
+from resight.options.reading import LabelOptions
 from resight.prediction.media import Annotator
 from resight.task import Scored
 
 __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
 
 NAME = "classification"
-OPTIONS = set(ClassifierOptions.model_fields)
+OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields}
 
 
 def owns(weights: Weights) -> bool:

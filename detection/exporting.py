@@ -29,6 +29,7 @@ from resight.export import resizing
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
 from resight.export.quantisation import quantise
+from resight.options.reading import ReadingOptions
 
 CALIBRATION_IMAGES = 32
 COMPARED = 20
@@ -48,8 +49,9 @@ def export(
     """Write uint8 RGB [height, width, 3] -> boxes, scores and labels, if the result agrees with the model.
 
     Training images of `data` join the check. Those of `int8_data` take their place, and calibrate an int8 file.
-    The options are those of `ExportOptions`.
+    The options are those of `ExportOptions` and `ReadingOptions`.
     """
+    reading = ReadingOptions.taken_from(options)
     ExportOptions(**options)
     weights, path = exporting.source_and_target(model, out)
     int8, data = int8_data is not None, int8_data or data
@@ -58,7 +60,8 @@ def export(
     if (threshold := reference.options.threshold) is not None and threshold < reference.options.min_score:
         reference = reference.with_options(min_score=threshold)
     chosen = reference.options
-    files = [] if data is None else _training_files(Path(data), saved.validated.split if saved.validated else None)
+    val_split = saved.validated.split if saved.validated else None
+    files = [] if data is None else _training_files(Path(data), val_split, reading)
     real = list(_views(exporting.spread(files[1::2] or files, exporting.CHECKED_IMAGES), chosen))
     open_graph = _trace(saved, chosen)
 
@@ -154,10 +157,11 @@ def _with_floor(open_graph: Graph, min_score: float) -> Graph:
     return graph
 
 
-def _training_files(data: Path, val_split: str | None) -> list[Path]:
+def _training_files(data: Path, val_split: str | None, reading: ReadingOptions) -> list[Path]:
     """Images that are in neither the model's validation split nor the data's."""
-    known = val_split and val_split.removesuffix(HOLDOUT) in split_names(data)
-    return [Path(file) for file in read_training([data], (), val_split if known else None)[0].files.tolist()]
+    known = val_split and val_split.removesuffix(HOLDOUT) in split_names(data, reading)
+    training, _ = read_training([data], (), val_split if known else None, reading)
+    return [Path(file) for file in training.files.tolist()]
 
 
 def _views(files: Sequence[Path], options: OutputOptions) -> Iterable[np.ndarray]:

@@ -31,6 +31,7 @@ from detection.training.run import train
 from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.prediction.media import Annotator
 from resight.task import Scored
 
@@ -38,6 +39,7 @@ __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "w
 
 NAME = "detection"
 OPTIONS = {*DetectorOptions.model_fields, *ScoringOptions.model_fields, "ablate", "predictions"}
+OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
 DRAWN_WITHOUT_THRESHOLD = 0.5
 
 

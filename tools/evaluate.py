@@ -15,7 +15,8 @@ from detection.localization.config import StageOptions
 from resight.console import is_first_process
 from resight.errors import UserError
 from resight.files import unused_path, write_json
-from resight.options import JsonOptions, cli
+from resight.options import JsonOptions, cli, flag
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 
 log = logging.getLogger("resight")
 
@@ -24,7 +25,7 @@ class Inputs(JsonOptions):
     """What to score"""
 
     data: Path
-    """A data set's root folder, or one annotation file."""
+    """A data set's root folder, its .zip, or one annotation file."""
     split: str | None = None
     """By default the split that the model was validated on, or else the data set's validation or test split."""
     model: tuple[str, ...] = ()
@@ -33,7 +34,7 @@ class Inputs(JsonOptions):
     """Folder for report.html and a detector's COCO and VOC result files. By default a new one in runs/."""
 
 
-class Config(ViewOptions, DetectorOptions, StageOptions, ScoringOptions, Inputs):
+class Config(PredictionFileOptions, ReadingOptions, ViewOptions, DetectorOptions, StageOptions, ScoringOptions, Inputs):
     """How to score"""
 
     predictions: Path | None = None
@@ -50,6 +51,8 @@ def evaluate(config: Config) -> None:
     """Score a detector, a classifier, a localizer or a file of detections, and write a report."""
     if bool(config.model) == bool(config.predictions):
         raise UserError("Give either --model or --predictions.")
+    if config.model and (foreign := config.given(*PredictionFileOptions.model_fields)):
+        raise UserError(f"{flag(min(foreign))} is for a file of --predictions. Leave it out.")
     config.check_json("summary")
     out = config.out or unused_path(Path("runs/evaluation"))
     if (out / "config.yaml").exists():

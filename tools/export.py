@@ -10,6 +10,7 @@ from resight_tools.tasks import find_task
 from detection.config import ExportOptions
 from resight.errors import UserError
 from resight.options import Options, cli
+from resight.options.reading import ReadingOptions
 
 
 class Inputs(Options):
@@ -25,7 +26,7 @@ class Inputs(Options):
     """A data set whose training images join the check, and calibrate --int8."""
 
 
-class Config(ExportOptions, Inputs):
+class Config(ReadingOptions, ExportOptions, Inputs):
     pass
 
 

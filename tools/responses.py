@@ -19,10 +19,11 @@ from classification.responses import layer_responses, plot_responses
 from resight.checkpoints.weights import read_weights
 from resight.console import print_table
 from resight.options import DeviceOptions, cli
+from resight.options.reading import LabelOptions
 from resight.runtime.devices import Runtime
 
 
-class ResponseOptions(DeviceOptions):
+class ResponseOptions(LabelOptions, DeviceOptions):
     """Responses"""
 
     model: tuple[str, ...]
@@ -39,7 +40,8 @@ class ResponseOptions(DeviceOptions):
 
 def responses(options: ResponseOptions) -> None:
     """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU."""
-    split, runtime = DataSet(options.data).for_scoring(options.split).sample(options.images), Runtime.choose(options)
+    split = DataSet(options.data, options).for_scoring(options.split).sample(options.images)
+    runtime = Runtime.choose(options)
     found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}
     rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]
     print_table(["Model", "3×3 layers", "Mean response"], rows)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import log, log_problems
+from detection.data.account import account_of, log, log_problems
 from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
 from detection.data.holdout import held_out
@@ -21,6 +21,7 @@ from detection.data.sources import (
     training_split,
     validation_split,
 )
+from resight.data.account import describe
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
 from resight.errors import UserError
@@ -58,6 +59,7 @@ def read_training(
             f"{val.source}: no longer has the images that the run held out. Restore them, or start a new run."
         )
     log_problems(train.problems + val.problems)
+    log.info("%s", " ".join(describe(account_of([train, val]))))
     used = [source for source, _ in chosen + named]
     for source in sources:
         if source not in used:

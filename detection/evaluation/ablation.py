@@ -20,6 +20,7 @@ from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import Source, read_models
 from resight.console import percent, print_table
 from resight.errors import UserError
+from resight.options.reading import ReadingOptions
 
 
 class Row(NamedTuple):
@@ -69,9 +70,9 @@ def ablate(
     """
     if fixed := {"refine", "multi_scale"} & options.keys():
         raise UserError(f"--ablate turns {' and '.join(sorted(fixed))} on in turn. Leave that option out.")
-    scoring = ScoringOptions.taken_from(options)
+    scoring, reading = ScoringOptions.taken_from(options), ReadingOptions.taken_from(options)
     further, models = [name for name in ADDITIONS if options.pop(name, False)], read_models(model)
-    _, truth = prepare(models, data, split, **options)
+    _, truth = prepare(models, data, split, reading, **options)
     with_context = [weights for weights in models if SavedDetector.of(weights).architecture.context]
 
     def row(name: str, members: Sequence[Weights], **additions: bool) -> Row:

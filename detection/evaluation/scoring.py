@@ -29,6 +29,7 @@ from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
@@ -75,19 +76,19 @@ def evaluate(
     """Score a detector, or whatever `Detector.load` takes, or else a results file; by default on the validation split.
 
     A model's detections are written to the folder `results`, if given. A split without labels then has no scores.
-    The options are those of `ScoringOptions` and `DetectorOptions`.
+    The options are those of `ScoringOptions`, `ReadingOptions`, and `DetectorOptions` or `PredictionFileOptions`.
     """
-    scoring = ScoringOptions.taken_from(options)
+    scoring, reading = ScoringOptions.taken_from(options), ReadingOptions.taken_from(options)
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")
     if predictions is not None:
-        truth = read_split(Path(data), split, need_images=False)
-        limit = options.pop("max_detections", None)
+        truth = read_split(Path(data), split, need_images=False, reading=reading)
+        limit, file_options = options.pop("max_detections", None), PredictionFileOptions.taken_from(options)
         if options:
             raise UserError(f"{predictions}: is scored as it is, so it takes no {', '.join(options)}.")
-        return scored(truth, read_predictions(Path(predictions), truth), scoring, limit)
+        return scored(truth, read_predictions(Path(predictions), truth, file_options), scoring, limit)
     assert model is not None
-    detector, truth = prepare(model, data, split, **options)
+    detector, truth = prepare(model, data, split, reading, **options)
     found = detect_split(detector, truth).predictions
     if results is not None:
         write_results(Path(results), found, truth)
@@ -97,12 +98,16 @@ def evaluate(
 
 
 def prepare(
-    model: Detector | Source | Sequence[Source], data: str | os.PathLike[str], split: str | None, **options: Any
+    model: Detector | Source | Sequence[Source],
+    data: str | os.PathLike[str],
+    split: str | None,
+    reading: ReadingOptions,
+    **options: Any,
 ) -> tuple[Detector, Annotations]:
     """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
     detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
     distributed.join(Runtime.choose(detector.options).device)
-    truth = unseen_split(Path(data), detector.validated, split=split)
+    truth = unseen_split(Path(data), detector.validated, reading, split)
     check_classes(detector.classes, truth)
     return fitted_to(detector, truth), truth
 

@@ -16,6 +16,7 @@ from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_table
 from resight.errors import Problem, UserError
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.runtime import distributed
 
 IMAGES_AT_ONCE = 16
@@ -80,22 +81,25 @@ def evaluate(
 ) -> Evaluation:
     """Score a localizer, what `Localizer.load` takes, or a detector's results file; by default on the validation split.
 
-    The top-5 error of a localizer needs `classify`. The options are those of `Localizer.load`.
+    The top-5 error of a localizer needs `classify`. The options are those of `Localizer.load` and
+    `ReadingOptions`, and for a file those of `PredictionFileOptions`.
     """
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")
+    reading = ReadingOptions.taken_from(options)
+    file_options = PredictionFileOptions.taken_from(options) if predictions else None
     if options and (predictions or isinstance(model, Localizer)):
         raise UserError(f"{predictions or 'A loaded model'}: is scored as it is, so it takes no {', '.join(options)}.")
     if predictions is not None:
-        truth = _with_examples(read_split(Path(data), split, need_images=False))
-        found = read_predictions(Path(predictions), truth)
+        truth = _with_examples(read_split(Path(data), split, need_images=False, reading=reading))
+        found = read_predictions(Path(predictions), truth, file_options)
         misses = Misses(oracle_misses(truth, found), top5_misses(truth, found))
         return Evaluation(truth, {Row(Path(predictions).name, "–", "–"): misses}, found, found)
     assert model is not None
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)
     distributed.join(localizer.runtime.device)
     validated = [member.network.validated for member in localizer.members]
-    truth = unseen_split(Path(data), validated, split=split)
+    truth = unseen_split(Path(data), validated, reading, split)
     check_classes(localizer.classes, _with_examples(truth))
     return score_split(localizer, truth, classify)
 

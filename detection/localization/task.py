@@ -29,6 +29,7 @@ from detection.localization.training import train
 from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.prediction.media import Annotator
 from resight.task import Scored
 
@@ -36,6 +37,7 @@ __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "w
 
 NAME = "localization"
 OPTIONS = {*LocalizerOptions.model_fields, "classifier", "metric", "predictions"}
+OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
 
 
 def load(source: list[Weights], **options: Any) -> Localizer:
@@ -46,9 +48,11 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
         raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
     if models:
-        classifier = options.pop("classifier", None)
+        classifier, reading = options.pop("classifier", None), ReadingOptions.taken_from(options)
         localizer = load(models, **options)
-        evaluation = score(localizer, data, split, classifier and classifier.scores_of(localizer.classes))
+        evaluation = score(
+            localizer, data, split, classifier and classifier.scores_of(localizer.classes), **reading.given()
+        )
     else:
         evaluation = score(None, data, split, **options)
     return Scored(evaluation, evaluation)

@@ -15,10 +15,14 @@ from resight.files import read_text
 TABLE_SUFFIXES = (".csv", ".tsv")
 MAX_TITLE_LINES = 20
 # The names of columns as `key_of` spells them, likeliest first.
-IMAGE_COLUMNS = ("filename", "filepath", "imagepath", "imgpath", "imagename", "imgname", "imagefile", "imagefilename")
-IMAGE_COLUMNS += ("filenames", "filepaths", "file", "path", "image", "img", "imageid", "imgid", "fname", "frame")
-LABEL_COLUMNS = ("classname", "categoryname", "class", "label", "labelname", "category", "labels", "classes")
-LABEL_COLUMNS += ("species", "breed", "classid", "categoryid", "labelid", "target", "diagnosis", "name", "type")
+IMAGE_COLUMNS = (
+    *("filename", "filepath", "imagepath", "imgpath", "imagename", "imgname", "imagefile", "imagefilename"),
+    *("filenames", "filepaths", "file", "path", "image", "img", "imageid", "imgid", "fname", "frame"),
+)
+LABEL_COLUMNS = (
+    *("classname", "categoryname", "class", "label", "labelname", "category", "labels", "classes"),
+    *("species", "breed", "classid", "categoryid", "labelid", "target", "diagnosis", "name", "type"),
+)
 SPLIT_COLUMNS = ("split", "subset", "set", "dataset")
 RESULTS = re.compile(r"(?<![a-z])(preds?|predictions?|submission|detections)(?![a-z])", re.I)
 """In the name of a table that holds a model's output, and so no labels."""

@@ -77,8 +77,8 @@ def parse(file: str, sheet: Sheet) -> None:
         done.sort(key=lambda annotation: (annotation.ground_truth, annotation.updated_at or ""))
         results = done[-1].result if done else []
         sizes = ((it.original_height, it.original_width) for it in results if it.original_height and it.original_width)
-        name = _image_of(task.data or {}, sheet)
-        sheet.image(name, *next(sizes, (0, 0)), annotated=bool(done))  # type: ignore[arg-type]
+        name, (height, width) = _image_of(task.data or {}, sheet), next(sizes, (0, 0))
+        sheet.image(name, height, width, annotated=bool(done))
         if len(done) > 1:
             sheet.note(f"image annotated several times, read from its ground truth or else the latest: {name}")
         _parse_results(results, sheet)

@@ -62,7 +62,7 @@ def parse(file: str, sheet: Sheet) -> None:
 
 
 def _from_json(file: str) -> Iterator[tuple[str, list[_Region]]]:
-    document = read_json(file, dict[str, msgspec.Raw] | list[_Image], EXPECTED)  # type: ignore[arg-type]
+    document: Any = read_json(file, dict[str, msgspec.Raw] | list[_Image], EXPECTED)  # type: ignore[arg-type]
     if isinstance(document, dict) and "_via_img_metadata" in document:
         document = decode_json(document["_via_img_metadata"], dict[str, msgspec.Raw], file, EXPECTED)
     if isinstance(document, dict):
