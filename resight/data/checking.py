@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +15,8 @@ import numpy as np
 
 from resight.console import print_table, progress
 from resight.data.account import Account, describe
+from resight.data.near_duplicates import near_duplicates
+from resight.data.similarity import thumbnail
 from resight.data.splits import role_of
 from resight.errors import Problem, UserError
 from resight.report.page import Section, Table, counted, write_page
@@ -30,6 +33,8 @@ class Decoded(NamedTuple):
     """Height and width, upright."""
     digest: bytes
     """Of the pixels, so that a copy is found under any name, metadata or lossless format."""
+    thumbnail: np.ndarray
+    read: Callable[[], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -94,7 +99,8 @@ def decode_all(files: Sequence[str], read: Callable[[int], np.ndarray]) -> tuple
             image = np.ascontiguousarray(read(index))
         except UserError as error:
             return Problem(files[index], str(error).removeprefix(f"{files[index]}: "))
-        return Decoded((image.shape[0], image.shape[1]), hashlib.sha256(image.data).digest())
+        size, digest = (image.shape[0], image.shape[1]), hashlib.sha256(image.data).digest()
+        return Decoded(size, digest, thumbnail(image), partial(read, index))
 
     tasks = [range(len(files))[start : start + IMAGES_PER_TASK] for start in range(0, len(files), IMAGES_PER_TASK)]
     outcomes: list[Decoded | Problem] = []
@@ -107,15 +113,16 @@ def decode_all(files: Sequence[str], read: Callable[[int], np.ndarray]) -> tuple
 
 
 def copies_across_splits(splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded]) -> list[Problem]:
-    """Images that are in splits of different roles: "train", "val" and "test". "trainval" is both of the first two.
+    """Images that are, or nearly are, in splits of different roles: "train", "val" and "test".
 
-    A split without a role counts as training data. The problem names the copy that is scored on.
+    "trainval" is both of the first two, and a split without a role counts as training data.
+    The problem names the copy that is scored on.
     """
     ranks = {name: {"val": 1, "test": 2}.get(role_of(name) or "", 0) for name in splits}
     places = defaultdict(list)
     for name, files in splits.items():
         for file in filter(decoded.__contains__, files):
-            places[decoded[file]].append((name, file))
+            places[decoded[file].size, decoded[file].digest].append((name, file))
     apart = {
         (earlier, later)
         for earlier, later in permutations(splits, 2)
@@ -129,7 +136,32 @@ def copies_across_splits(splits: Mapping[str, Sequence[str]], decoded: Mapping[s
                 twin = "also listed" if firsts[other] == file else f"the same image as {firsts[other]}"
                 message = f"duplicate across splits: in '{name}', and {twin} in '{other}'. Keep it in one."
                 problems.setdefault(file, Problem(file, message))
-    return list(problems.values())
+    return list((_nearly_across_splits(splits, decoded, apart) | problems).values())
+
+
+def _nearly_across_splits(
+    splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded], apart: set[tuple[str, str]]
+) -> dict[str, Problem]:
+    # An image that is listed in several splits goes by the smallest: "val", not "trainval".
+    largest_first = sorted(splits, key=lambda name: -len(splits[name]))
+    homes = {file: name for name in largest_first for file in splits[name] if file in decoded}
+    if not (apart and homes):
+        return {}
+    files, names = list(homes), list(homes.values())
+    twins = near_duplicates(
+        files,
+        np.stack([decoded[file].thumbnail for file in files]),
+        read=lambda index: decoded[files[index]].read(),
+        matters=lambda image, twin: (names[twin], names[image]) in apart,
+    )
+    return {
+        files[image]: Problem(
+            files[image],
+            f"near-duplicate across splits: in '{names[image]}', and {relation} {files[twin]} in '{names[twin]}'. "
+            "Keep them in one.",
+        )
+        for image, (twin, relation) in sorted(twins.items())
+    }
 
 
 def common_sizes(sizes: np.ndarray) -> Table:

@@ -47,10 +47,10 @@ def group(files: Sequence[str], thumbnails: np.ndarray, strata: np.ndarray) -> n
     vectors, places = looks(thumbnails), list(map(place_in_sequence, files))
     steps = np.array([index for index, (a, b) in enumerate(pairwise(places)) if a[0] == b[0]], int)
     is_smooth = np.einsum("nd,nd->n", vectors[:-1], vectors[1:])[steps] >= ALIKE_IN_SEQUENCE
-    is_video = np.array([_is_video(*places[index][0]) for index in steps.tolist()], bool)
+    is_filmed = np.array([is_video(*places[index][0]) for index in steps.tolist()], bool)
     neighbours = np.stack([steps, steps + 1], 1)
     by_look = np.concatenate([neighbours[is_smooth], alike(vectors, ALIKE)])
-    links = np.concatenate([by_look, neighbours[is_video]])
+    links = np.concatenate([by_look, neighbours[is_filmed]])
 
     copies = _augmented_copies(files, strata)
     groups = _joined(copies, links)
@@ -63,7 +63,7 @@ def group(files: Sequence[str], thumbnails: np.ndarray, strata: np.ndarray) -> n
     return groups
 
 
-def _is_video(folder: str, before: str, after: str) -> bool:
+def is_video(folder: str, before: str, after: str) -> bool:
     return bool(VIDEO.search(f"{os.path.basename(folder).casefold()}/{before}/{after}"))  # noqa: PTH119
 
 

@@ -10,6 +10,7 @@ from detection.data import read_split, read_training
 from detection.data.holdout import part_predicted, validated_on
 from detection.data.training_splits import unseen_split
 from resight.data import similarity
+from resight.data.checking import copies_across_splits, decode_all
 from resight.data.holdout import Precedent
 from resight.data.images import read_image, write_image
 from resight.errors import UserError
@@ -143,3 +144,21 @@ def test_the_search_in_blocks_finds_what_comparing_all_pairs_does(monkeypatch):
     monkeypatch.setattr(similarity, "BLOCK", 100)
     found = set(map(tuple, similarity.alike(vectors, 0.85).tolist()))
     assert found <= expected and len(found) >= 297
+
+
+def test_near_duplicates_across_splits_are_reported_but_not_other_objects_under_one_camera():
+    def board(x):
+        return cv2.circle(scenery(9), (x, 30), 3, (255, 255, 255), -1)
+
+    jpeg = cv2.imdecode(cv2.imencode(".jpg", scenery(0), [cv2.IMWRITE_JPEG_QUALITY, 90])[1], cv2.IMREAD_COLOR)
+    train = {f"t{seed}.png": scenery(seed) for seed in range(9)} | {"board.png": board(10)}
+    train |= {"cat_jpg.rf.1.jpg": scenery(20), "clip_1.png": cv2.circle(scenery(30), (9, 9), 4, (0, 0, 0), -1)}
+    twins = {"jpeg.png": jpeg, "large.png": cv2.resize(scenery(1), (200, 150)), "dark.png": scenery(2) // 2}
+    twins |= {"crop.png": scenery(3)[2:, 1:], "cat_jpg.rf.2.jpg": scenery(21), "clip_2.png": scenery(30)}
+    val = twins | {"moved.png": board(50), "other.png": scenery(40)}
+    images = list((train | val).values())
+    decoded, _ = decode_all([*train, *val], images.__getitem__)
+    problems = dict(copies_across_splits({"train": list(train), "val": list(val)}, decoded))
+    sources = "t0.png", "t1.png", "t2.png", "t3.png", "cat_jpg.rf.1.jpg", "clip_1.png"
+    assert problems.keys() == twins.keys()
+    assert all(f"as {source} in 'train'" in problems[twin] for twin, source in zip(twins, sources, strict=True))
