@@ -29,7 +29,7 @@ from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
-from resight.options.reading import PredictionFileOptions, ReadingOptions
+from resight.options.reading import AS_STATED, PredictionFileOptions, ReadingOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
@@ -101,7 +101,7 @@ def prepare(
     model: Detector | Source | Sequence[Source],
     data: str | os.PathLike[str],
     split: str | None,
-    reading: ReadingOptions,
+    reading: ReadingOptions = AS_STATED,
     **options: Any,
 ) -> tuple[Detector, Annotations]:
     """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
