@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -18,6 +19,7 @@ from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector
+from detection.model.torchvision_module import TorchvisionDetector
 from resight.checkpoints.weights import Source, read_models
 from resight.data.images import ImageSource, as_image
 from resight.data.splits import Validated
@@ -61,6 +63,7 @@ class Detector(Predictor[Detections]):
     """What each member was validated on."""
     exported: str | None = None
     """The ONNX file that runs, if one does. Most options are fixed in it."""
+    members: Members = ()
 
     @classmethod
     def load(cls, source: Source | Sequence[Source], **options: Any) -> Self:
@@ -92,7 +95,7 @@ class Detector(Predictor[Detections]):
         for member in members:
             backbones.fix_weights(member.network)
         (network, options, _), batch_size = members[0], 1 if runtime.on_cpu else GPU_BATCH
-        return cls(network.architecture.classes, options, partial(_run, members, runtime), batch_size)
+        return cls(network.architecture.classes, options, partial(_run, members, runtime), batch_size, members=members)
 
     @classmethod
     def _of_exported(cls, file: Exported) -> Self:
@@ -110,6 +113,12 @@ class Detector(Predictor[Detections]):
         elif chosen.only(DeviceOptions) != self.options.only(DeviceOptions):
             raise UserError("Give the device and the precision to Detector.load: this detector is already loaded.")
         return replace(self, options=chosen, given=(*self.given, *options))
+
+    def to_torchvision(self, **sampling: Any) -> TorchvisionDetector:
+        """A trainable copy that is called like torchvision's detectors. See `SamplingOptions` for its losses."""
+        if len(self.members) != 1:
+            raise UserError("to_torchvision needs a detector of one model file, not an ensemble or an ONNX file.")
+        return TorchvisionDetector(deepcopy(self.members[0].network), self.options, **sampling)
 
     def predict(self, images: Sequence[ImageSource]) -> list[Detections]:
         """The detections that reach the threshold."""

@@ -30,11 +30,11 @@ class Transform(nn.Module):
         dtype = torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else self.gain.dtype
         padded = [-(-max(sides) // PAD_TO) * PAD_TO for sides in zip(*sizes, strict=True)]
         batch = torch.zeros(len(images), *padded, 3, dtype=dtype, device=device)
-        for slot, image, (height, width) in zip(batch, images, sizes, strict=True):
+        for index, (image, (height, width)) in enumerate(zip(images, sizes, strict=True)):
             if image.shape[:2] != (height, width):
                 planes = (image.float() if self.resizes_floats else image).permute(2, 0, 1)
                 image = resize_image(planes, [height, width], antialias=False).permute(1, 2, 0)
             # Row by row, because broadcasting over three channels doesn't vectorise.
             pixels = torch.addcmul(self.shift.repeat(width), image.flatten(1).float(), self.gain.repeat(width))
-            slot[:height, :width] = pixels.view(height, width, 3)
+            batch[index, :height, :width] = pixels.view(height, width, 3)
         return batch.permute(0, 3, 1, 2)
