@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
-from resight.options import DeviceOptions, Fraction, LoopOptions, Options
+from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -34,12 +34,12 @@ class AugmentationOptions(Options):
 
     crop: Literal["shift", "scale", "area"] = "area"
     """shift is a padded random crop (CIFAR), scale adds scale jitter (ResNet), area is RandomResizedCrop."""
-    pad: NonNegativeInt = 0
-    """shift: pixels of padding on each side."""
-    short_sides: tuple[PositiveInt, PositiveInt] = (256, 480)
-    """scale: the least and the greatest short side."""
-    min_area: Share = 0.08
-    """area: the least share of the image that a box covers."""
+    pad: Annotated[NonNegativeInt, Needs("crop", "shift")] = 0
+    """Pixels of padding on each side."""
+    short_sides: Annotated[tuple[PositiveInt, PositiveInt], Needs("crop", "scale")] = (256, 480)
+    """The least and the greatest short side."""
+    min_area: Annotated[Share, Needs("crop", "area")] = 0.08
+    """The least share of the image that a box covers."""
     flip: bool = True
     """Mirror half of the images. Turn it off where left and right matter, as in text."""
     colour_noise: NonNegativeFloat = 0

@@ -9,13 +9,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 import backbones
-from classification.classes import imagenet_names
+from classification.classes import imagenet_names, positions
 from classification.inference.views import Framing
 from resight.checkpoints.model_files import Weights, write_model
 from resight.checkpoints.weights import normalisation
 from resight.errors import UserError
 
 PIXEL_MEAN = "preprocess.pixel_mean"
+CLASS_LAYERS = {"fc.weight", "fc.bias", "auxiliary.fc.weight", "auxiliary.fc.bias"}
 
 
 class Normalise(nn.Module):
@@ -77,6 +78,17 @@ class Model(nn.Module):
             return backbones.load_weights(self.net, _net_tensors(weights))
         except UserError as error:
             raise UserError(f"{weights.source}: {error}") from None
+
+    def start_from(self, weights: Weights) -> backbones.Transfer:
+        """Load weights to train on from. Where they name their classes, each class keeps its outputs by name."""
+        before, tensors, fresh = weights.description.get("classes"), dict(weights.tensors), self.net.state_dict()
+        if before and before != self.classes:
+            rows = torch.as_tensor(positions(self.classes, before))
+            for name in CLASS_LAYERS & tensors.keys() & fresh.keys():
+                old, tensors[name] = tensors[name], fresh[name].clone()
+                if old.shape[1:] == fresh[name].shape[1:]:  # if not, the rest won't fit either, and `load` says so
+                    tensors[name][rows >= 0] = old[rows[rows >= 0]]
+        return self.load(weights._replace(tensors=tensors))
 
     def save(self, path: Path, **notes: Any) -> None:
         pixel_mean = {} if self.normalise.pixel_mean is None else {PIXEL_MEAN: self.normalise.pixel_mean}

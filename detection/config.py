@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from resight.options import DeviceOptions, Fraction, LoopOptions, Options
+from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+FPN_ONLY = Needs("arch", "fpn")
 
 
 def _ascending(ious: tuple[float, float]) -> tuple[float, float]:
@@ -36,16 +37,16 @@ class NetworkOptions(Options):
     """RoIAlign, or for c4 the paper's RoI max pooling."""
     pool_size: PositiveInt | None = None
     """RoI output size; by default 7 at the stride of the head's output, so 14 for c4."""
-    pool_samples: PositiveInt = 2
+    pool_samples: Annotated[PositiveInt, Needs("pooling", "align")] = 2
     """RoIAlign's sampling ratio: samples along each side of a bin."""
-    pyramid: tuple[PositiveInt, PositiveInt] = (4, 64)
-    """fpn: the finest and the coarsest stride."""
-    fpn_width: PositiveInt = 256
-    """fpn: channels of each level."""
-    head_width: PositiveInt = 1024
-    """fpn: width of the head's fully connected layers."""
-    light: bool = False
-    """fpn: normalise the levels instead of smoothing them with a 3×3, and give the head one layer instead of two."""
+    pyramid: Annotated[tuple[PositiveInt, PositiveInt], FPN_ONLY] = (4, 64)
+    """The finest and the coarsest stride."""
+    fpn_width: Annotated[PositiveInt, FPN_ONLY] = 256
+    """Channels of each level."""
+    head_width: Annotated[PositiveInt, FPN_ONLY] = 1024
+    """Width of the head's fully connected layers."""
+    light: Annotated[bool, FPN_ONLY] = False
+    """Normalise the levels instead of smoothing them with a 3×3, and give the head one layer instead of two."""
     shared_boxes: bool = False
     """Class-agnostic box regression: one box for all classes, so that rare ones learn from the others."""
 
@@ -146,7 +147,7 @@ class ScoringOptions(Options):
 
     metric: Literal["coco", "voc07", "voc12", "ilsvrc-det"] = "coco"
     """coco is AP over IoU 0.5 to 0.95; voc07 and voc12 are the devkit's mAP at IoU 0.5; ilsvrc-det is ImageNet's."""
-    scorer: Literal["hotcoco", "pycocotools"] = "hotcoco"
+    scorer: Annotated[Literal["hotcoco", "pycocotools"], Needs("metric", "coco")] = "hotcoco"
     """Who computes the COCO metric. They agree; pycocotools is the slower reference."""
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from resight.checkpoints.migrations import migrated_run
 from resight.errors import UserError
 from resight.files import read_yaml
-from resight.options import LoopOptions, flag
+from resight.options import LoopOptions, flag, model_path
 from resight.options.training import BUDGETS
 
 CONFIG_FILE = "config.yaml"
@@ -29,6 +29,10 @@ def from_recipe[Config: LoopOptions](config_type: type[Config], recipe: str | Pa
         values = _of_task(config_type, stored, path)
     if any(name in overrides for name in BUDGETS):
         values = {name: value for name, value in values.items() if name not in BUDGETS}
+    # A run lists every option, and an override such as --optimizer can leave some of a recipe's with nothing to do.
+    for name, needs in config_type.without_effect(values | overrides).items():
+        if stored or needs.option in overrides:
+            values.pop(name, None)
     if "lr" in overrides:
         values.pop("lr_batch_size", None)
     elif "lr" in values and values.get("lr_batch_size") is None:
@@ -45,22 +49,25 @@ def saved_options(run: Path) -> dict[str, Any]:
     return (path.is_file() and migrated_run(_read_options(path), str(path))) or {}
 
 
-def new_or_resumed[Config: LoopOptions](config: Config) -> Config:
-    """Check that the run folder is free or, when resuming, return the options that its run was started with."""
-    saved = saved_options(config.out)
-    if not (config.resume and saved):
-        if any((config.out / name).exists() for name in (CONFIG_FILE, "model.safetensors", "best.safetensors")):
-            raise UserError(f"{config.out}: already holds a run. Continue it with --resume, or choose another --out.")
-        return config
-    resumed = type(config)(**(_of_task(type(config), saved, config.out) | config.given(*FREE_ON_RESUME)))
-    now, before = config.portable(), resumed.portable()
+def resumed[Config: LoopOptions](config: Config) -> Config | None:
+    """The options of the run that `config` asks to resume, if there is one."""
+    if not (saved := config.resume and saved_options(config.out)):
+        return None
+    # Whether the files at a new path hold the same data is for their fingerprints to say.
+    movable = [name for name in config.given() if config.paths(name)]
+    if Path(saved["weights"]).is_absolute() and not Path(saved["weights"]).exists():
+        if not model_path(config.weights).is_file():
+            raise UserError(f"{saved['weights']}: the run's starting weights are gone. Give their path as --weights.")
+        movable.append("weights")
+    stored = type(config)(**(_of_task(type(config), saved, config.out) | config.given(*FREE_ON_RESUME, *movable)))
+    now, before = config.portable(), stored.portable()
     for name, value in config.given().items():
         if now[name] != before[name] and value not in (None, "auto"):
             raise UserError(
                 f"{config.out / CONFIG_FILE}: the run was started with {flag(name)} {before[name]}, not {now[name]}. "
                 "Leave that option out, or start a new run with --weights set to this run's model."
             )
-    return resumed
+    return stored
 
 
 def _of_task(config_type: type[LoopOptions], stored: dict[str, Any], source: Path) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from classification.config import TrainConfig
 from classification.data import Split
-from classification.model import architecture, framing_of
+from classification.model import PIXEL_MEAN, architecture, framing_of
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import starting_weights
 from resight.errors import UserError
@@ -47,6 +47,10 @@ def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> 
         choices |= {"crop": "shift", "pad": size // 8, "crop_fraction": 1.0}
     else:
         choices |= {"crop": "area", "min_area": 0.35, "crop_fraction": framing.crop_fraction}
+    if weights and PIXEL_MEAN in weights.tensors:
+        if config.given("pixel_mean") and not (config.pixel_mean or config.resume):
+            raise UserError(f"{weights.source}: was trained with a mean image, which stays. Give --pixel-mean.")
+        choices["pixel_mean"] = True
     # Set even where a recipe says null.
     settled: dict[str, Any] = {"backbone": backbone, "backbone_options": options}
     settled |= {"train_split": train.name, "val_split": val.name}

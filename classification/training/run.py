@@ -1,6 +1,8 @@
 """Training a classifier with the shared loop."""
 
 import logging
+import os
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -22,9 +24,10 @@ from classification.training import augmentation
 from classification.training.defaults import resolve
 from classification.training.loading import Loader
 from resight.checkpoints.model_files import Weights
+from resight.errors import UserError
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-from resight.training import Task, Trained, fit, start
+from resight.training import Callback, Fingerprint, Task, Trained, fit, start
 from resight.training.rounds import keep_holdout, precedent_of
 
 log = logging.getLogger("resight")
@@ -55,14 +58,14 @@ class Learner(nn.Module):
         return F.cross_entropy(logits.float(), targets, label_smoothing=self.smoothing)
 
 
-def train(config: TrainConfig) -> Trained[Evaluation]:
+def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained[Evaluation]:
     """Train a classifier into the run folder `config.out`, and score its final weights."""
-    with start(config) as run:
-        if run.given.download and distributed.rank() == 0:
-            download(run.given.download, run.given.data)
-        distributed.gather(None)  # the other processes wait for the download
+    with start(config, callbacks) as run:
+        if name := run.given.download:
+            distributed.on_first(lambda: download(name, run.given.data))
         config, task, training, validation = training_task(run.given, run.runtime)
-        run.begin(config)
+        run.begin(config, _fingerprint(training), _fingerprint(validation))
+        keep_holdout(config.out, validated_on(validation, training), validation.files.tolist())
         trained = fit(task, config, run)
         for problem in trained.evaluation.problems[len(validation.problems) :]:
             log.warning("A validation image counts as wrong. %s", problem.message)
@@ -85,10 +88,11 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
     log_left_out(validation)
     config, weights = resolve(given, runtime, training, validation)
     model = _starting_model(config, weights, training)
+    weighted = given.auxiliary_weight not in (0, LossOptions().auxiliary_weight)
+    if weighted and not given.resume and getattr(model.net, "auxiliary", None) is None:
+        raise UserError(f"--auxiliary-weight: {model.backbone} has no auxiliary classifier. Leave it out.")
     loader = Loader(training, config.only(AugmentationOptions), model.framing, config.seed)
-    validated = validated_on(validation, training)
-    keep_holdout(config.out, validated, validation.files.tolist())
-    splits = {"train_split": training.name, **validated.described()}
+    splits = {"train_split": training.name, **validated_on(validation, training).described()}
     task: Task[Learner, Evaluation] = Task(
         model=Learner(model, config.only(LossOptions)),
         files=training.files,
@@ -99,8 +103,15 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
         val_size=len(validation),
         save=lambda learner, path, _: learner.model.save(path, **splits),
         metric="top1",
+        starts_trained=weights is not None and set(weights.description.get("classes", ())) == set(training.classes),
     )
     return config, task, training, validation
+
+
+def _fingerprint(split: Split) -> Fingerprint:
+    root = str(split.root)
+    files, labels = [f"{root}{os.sep}{file}" for file in split.files.tolist()], split.labels.astype("<i8")
+    return Fingerprint.of(split.classes, files, lambda image: labels[image], split.pixels)
 
 
 def _starting_model(config: TrainConfig, weights: Weights | None, training: Split) -> Model:
@@ -116,7 +127,7 @@ def _starting_model(config: TrainConfig, weights: Weights | None, training: Spli
         normalise.pixel_mean = pixels.mean(0) if config.pixel_mean else None
     model = Model(config.backbone, config.backbone_options, list(training.classes), framing, normalise)
     if weights:
-        log.info("%s: %s.", weights.source, model.load(weights))
+        log.info("%s: %s.", weights.source, model.start_from(weights))
     return model
 
 

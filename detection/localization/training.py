@@ -5,6 +5,7 @@ import json
 import logging
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
@@ -32,6 +33,7 @@ from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.metrics.ilsvrc import Examples
+from detection.training.fingerprints import fingerprint
 from detection.training.transfer import starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation
@@ -39,7 +41,7 @@ from resight.errors import UserError
 from resight.files import write_text
 from resight.options.training import BudgetOptions
 from resight.runtime import distributed
-from resight.training import Run, Task, Trained, fit, recompute_bn, start
+from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
 from resight.training.rounds import keep_holdout, precedent_of
 from resight.training.run_folder import STATE_FILE
 
@@ -50,9 +52,9 @@ PROPOSING_SHARE = 0.25
 """Of the R-CNN's minutes, the most that go to finding its proposals."""
 
 
-def train(config: TrainConfig) -> Trained[Evaluation]:
+def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained[Evaluation]:
     """Train both stages into the run folder `config.out`, and score the final weights."""
-    with start(config) as run:
+    with start(config, callbacks) as run:
         return _train(run)
 
 
@@ -62,7 +64,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
     )
     validated = validated_on(validation, training)  # of the whole split, as evaluation will read it
-    keep_holdout(given.out, validated, validation.files.tolist())
+    held_out = validation.files.tolist()
     training, validation = _with_examples(without_copies(training, validation)), _with_examples(validation)
     examples = len(Examples.of(training).images)
     check_sizes(training)
@@ -78,7 +80,8 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         "Training on %d examples of %d classes in %d images and validating on %d images, on %s.",
         *(examples, len(training.classes), len(training), len(validation), runtime),
     )
-    run.begin(config)
+    run.begin(config, fingerprint(training), fingerprint(validation))
+    keep_holdout(given.out, validated, held_out)
     architecture = _architecture(config, training, weights)
     steps = config.steps or (config.epochs or 0) * math.ceil(examples / config.batch_size)
     stages = _Stages(config, run, training, validation, steps)
@@ -91,7 +94,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         trained = stages.fit(
             "rpn", member, ExampleLoader(training, config.only(WindowOptions), config.seed), stages.rpn_budget()
         )
-        if config.rpn_share == 1:
+        if config.rpn_share == 1 or trained.stopped:
             return stages.finish(trained, [trained.history])
         stages.hand_over(trained)
 
@@ -103,8 +106,8 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     member = SavedLocalizer.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
     proposed = training.subset(proposals["images"].numpy())
     load = ExampleLoader(proposed, config.only(WindowOptions), config.seed, proposals["boxes"].numpy())
-    trained = stages.fit("rcnn", member, load, stages.rcnn_budget(first["seconds"]))
     before = first["history"][-1] | {"seconds": first["seconds"]}
+    trained = stages.fit("rcnn", member, load, stages.rcnn_budget(first["seconds"]), before["step"])
     later = [line | {key: line[key] + before[key] for key in ("step", "epoch", "seconds")} for line in trained.history]
     return stages.finish(trained, [first["history"], later])
 
@@ -131,7 +134,7 @@ class _Stages:
         return BudgetOptions(steps=max(self.steps - (self.rpn_budget().steps or 0), 1))
 
     def fit(
-        self, stage: str, member: SavedLocalizer, load: ExampleLoader, budget: BudgetOptions
+        self, stage: str, member: SavedLocalizer, load: ExampleLoader, budget: BudgetOptions, steps_before: int = 0
     ) -> Trained[Evaluation]:
         """Train the member's network of that name."""
         log.info("Training the %s.", {"rpn": "RPN", "rcnn": "R-CNN"}[stage])
@@ -152,6 +155,7 @@ class _Stages:
             val_size=len(self.validation) * (config.proposals if member.rcnn else len(config.short_sides)),
             save=lambda network, path, _: having(network).save(path),
             metric="oracle_error",
+            steps_before=steps_before,
             backbone_lr=config.backbone_lr,
         )
         if member.architecture.frozen_bn:

@@ -1,6 +1,7 @@
 """Training a detector with the shared loop."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,23 +19,25 @@ from detection.inference.detector import detector_of
 from detection.model import FasterRCNN
 from detection.model.files import save_detector
 from detection.report import write_report
+from detection.training.fingerprints import fingerprint
 from detection.training.loading import Loader, aspect_groups
 from detection.training.transfer import starting_network
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-from resight.training import Run, Task, Trained, fit, recompute_bn, start
+from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
 from resight.training.batches import moved
 from resight.training.rounds import keep_holdout, precedent_of
 
 log = logging.getLogger("resight")
 
 IMAGES_FOR_VALIDATION_LOSS = 24
+IMAGES_FOR_THRESHOLD = 64
 
 
-def train(config: TrainConfig) -> Trained[Evaluation]:
+def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained[Evaluation]:
     """Train a detector into the run folder `config.out`, and score its final weights."""
-    with start(config) as run:
+    with start(config, callbacks) as run:
         return _train(run)
 
 
@@ -44,7 +47,6 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
     )
     validated = validated_on(validation, training)
-    keep_holdout(given.out, validated, validation.files.tolist())
     training = without_copies(training, validation)
     ignored = int(training.ignored.sum())
     log.info(
@@ -56,15 +58,18 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     check_sizes(training)
     check_sizes(validation)
     config, network = starting_network(given, training, validation, runtime.on_cpu)
-    run.begin(config)
+    run.begin(config, fingerprint(training), fingerprint(validation))
+    keep_holdout(given.out, validated, validation.files.tolist())
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages)
+    few = np.unique(np.linspace(0, len(validation) - 1, IMAGES_FOR_THRESHOLD).astype(int))
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
         files=training.files,
         load=Loader(training, config),
         groups=None if config.tile else aspect_groups(training),
         validate=lambda model: _validate(model, validation, config, runtime),
+        validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),
         save=lambda model, path, scores: save_detector(
             path, model, config, scores.threshold if scores else None, validated

@@ -76,8 +76,8 @@ def migrated_state(state: Mapping[str, Any], task: str, groups: Sequence[Sequenc
     """A run's resume state. `groups` holds the names of the parameters in each of its optimiser's groups."""
     version, state = _unstamped(state, source)
     updater = state["updater"]
-    for part in "model", "evaluated":
-        updater[part] = _renamed(updater[part], version, task)
+    for part in "model", "evaluated", "kept":
+        updater[part] = _renamed(updater.get(part, {}), version, task)
     if version < 3:
         # The optimiser's state was kept by position: group after group, each in the order of the model's tensors.
         place = {name: number for number, name in enumerate(updater["model"])}

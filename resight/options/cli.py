@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 
 from resight.allocator import keep_freed_memory
 from resight.errors import UserError
-from resight.options import LoopOptions, Options, flag, value_type
+from resight.options import LoopOptions, Needs, Options, flag, value_type
 from resight.recipes import from_recipe, saved_options
 
 
@@ -47,8 +47,11 @@ def _build[Config: Options](config_type: type[Config], values: dict[str, Any]) -
     values = {name: None if value in ("null", ["null"]) else value for name, value in values.items()}
     if not issubclass(config_type, LoopOptions):
         return config_type(**values)
-    if values.get("resume") and values.get("out") and (saved := saved_options(Path(values["out"]))):
-        values.setdefault("data", saved.get("data"))  # `train` reads the rest of them
+    resumes = values.get("resume") and values.get("out")
+    if resumes and "data" not in values and (saved := saved_options(Path(values["out"]))):
+        values["data"] = saved["data"]  # `train` reads the rest of the saved options
+        if gone := [path for path in config_type(data=saved["data"], out=".").paths("data") if not path.exists()]:
+            raise UserError(f"{gone[0]}: the run's data is no longer there. Give its new place as --data.")
     recipe = values.pop("config", None)
     return from_recipe(config_type, recipe, **values) if recipe else config_type(**values)
 
@@ -100,6 +103,7 @@ def _sections(config_type: type[Options], shown: Sequence[str]) -> Iterator[tupl
 
 def _arguments(field: FieldInfo, default: Any) -> dict[str, Any]:
     kind, text = value_type(field.annotation), field.description or ""
+    text += "".join(f" Needs {mark}." for mark in field.metadata if isinstance(mark, Needs))
     if isinstance(default, str | int | float) and kind is not bool:
         text += f" (default: {default})"
     arguments: dict[str, Any] = {"help": text.replace("%", "%%")}

@@ -19,6 +19,16 @@ from resight.errors import UserError
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 
+class Needs:
+    """Marks, in `Annotated`, an option of training that has an effect only if another has one of these values."""
+
+    def __init__(self, option: str, *values: str) -> None:
+        self.option, self.values = option, values
+
+    def __str__(self) -> str:
+        return f"{'a run of' if self.option == 'task' else flag(self.option)} {' or '.join(self.values)}"
+
+
 class Options(BaseModel):
     """Keyword-only, immutable and checked on construction. A field's docstring is its help text."""
 

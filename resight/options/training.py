@@ -1,11 +1,13 @@
 """The options of training that all tasks share, in a group for each part that reads them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from resight.options.declaring import Fraction, Options
+from resight.errors import UserError
+from resight.options.declaring import Fraction, Needs, Options, flag
 from resight.options.groups import DeviceOptions, model_path
 
 BUDGETS = ("epochs", "steps", "minutes")
@@ -72,7 +74,7 @@ class BatchOptions(Options):
     seed: NonNegativeInt = 0
     """Seed of initial weights, order and augmentation."""
     workers: NonNegativeInt | None = None
-    """Data loading processes. By default none on a CPU, whose cores are busy training, and up to 12 for each GPU."""
+    """Data loading processes. By default up to 12 for each GPU, and none on a CPU or for images held in memory."""
 
 
 class OptimizerOptions(Options):
@@ -86,8 +88,8 @@ class OptimizerOptions(Options):
     """The batch size that --lr is meant for; the rate then follows the real one. A recipe's own by default."""
     momentum: Fraction = 0.9
     """Momentum, or Adam's first beta."""
-    nesterov: bool = False
-    """Nesterov momentum for SGD."""
+    nesterov: Annotated[bool, Needs("optimizer", "sgd")] = False
+    """Nesterov momentum."""
     weight_decay: NonNegativeFloat = 1e-4
     """Weight decay."""
     decay_all: bool = False
@@ -105,13 +107,13 @@ class ScheduleOptions(Options):
     """Learning rate schedule."""
     warmup: Fraction = 0.05
     """Share of the run over which the rate rises from zero."""
-    warmup_until_error: Fraction | None = None
+    warmup_until_error: Annotated[Fraction | None, Needs("task", "classification")] = None
     """Train at a tenth of the rate until the training error is below this."""
-    milestones: tuple[Fraction, ...] = (0.5, 0.75)
-    """step: the shares of the run at which the rate is multiplied by --gamma."""
-    gamma: Fraction = 0.1
-    """Factor of each cut of the step, exponential and plateau schedules."""
-    decay_epochs: PositiveInt = 2
+    milestones: Annotated[tuple[Fraction, ...], Needs("schedule", "step")] = (0.5, 0.75)
+    """The shares of the run at which the rate is multiplied by --gamma."""
+    gamma: Annotated[Fraction, Needs("schedule", "step", "exponential", "plateau")] = 0.1
+    """Factor by which the rate is cut."""
+    decay_epochs: Annotated[PositiveInt, Needs("schedule", "exponential", "plateau")] = 2
     """exponential: epochs between cuts. plateau: validations without a better score before a cut."""
 
 
@@ -122,6 +124,29 @@ class LoopOptions(
 
     task: ClassVar[str] = ""
     """Its name in stored files, and the folder of its shipped recipes."""
+
+    @classmethod
+    def without_effect(cls, values: Mapping[str, Any]) -> dict[str, Needs]:
+        """The options that these values leave with nothing to do, and what each needs."""
+        values = {"task": cls.task, **values}
+        return {
+            name: mark
+            for name, field in cls.model_fields.items()
+            for mark in field.metadata
+            if isinstance(mark, Needs) and mark.option in values and values[mark.option] not in mark.values
+        }
+
+    def require_effect(self, given: Mapping[str, Any]) -> None:
+        """Refuse the user's options that this complete config would ignore."""
+        for name, needs in self.without_effect(dict(self)).items():
+            if given.get(name) and given[name] != type(self).model_fields[name].default:
+                actual = Needs(needs.option, getattr(self, needs.option))
+                raise UserError(f"{flag(name)} has no effect with {actual}. It needs {needs}; else leave it out.")
+
+    def paths(self, name: str) -> list[Path]:
+        """Those in an option's value, which may be several."""
+        value = getattr(self, name, None)
+        return [item for item in (value if isinstance(value, tuple) else [value]) if isinstance(item, Path)]
 
     def portable(self) -> dict[str, Any]:
         """Plain values with absolute paths, which mean the same from any working directory."""

@@ -2,12 +2,15 @@
 
 import atexit
 import os
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import distributed as dist
 from torch import nn
+
+from resight.errors import UserError
 
 
 def join(device: torch.device) -> None:
@@ -37,6 +40,18 @@ def gather[T](value: T) -> list[T]:
     if dist.is_initialized():
         dist.all_gather_object(values, value)
     return values
+
+
+def on_first(action: Callable[[], object]) -> None:
+    """Run `action` in the first process while the others wait. Its UserError is raised in all."""
+    complaint = None
+    try:
+        if rank() == 0:
+            action()
+    except UserError as error:
+        complaint = error
+    if complaint := gather(complaint)[0]:
+        raise complaint
 
 
 def maximum(values: list[float]) -> list[float]:

@@ -1,9 +1,12 @@
 """Which samples make up each step. That depends only on the seed and the step, so a run resumes anywhere."""
 
 import itertools
+import logging
 import math
 import os
 import signal
+import sys
+import traceback
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -18,6 +21,8 @@ from resight.options.training import BatchOptions
 from resight.runtime import distributed
 from resight.runtime.nested import map_tensors
 from resight.training.task import Batch, Task
+
+log = logging.getLogger("resight")
 
 MAX_DEFAULT_WORKERS = 12
 
@@ -75,6 +80,8 @@ def load_batches(
 ) -> Generator[Batch, None, None]:
     """This process's passes on the device, without end."""
     workers = 0 if task.in_memory else _default_workers(device) if options.workers is None else options.workers
+    if task.in_memory and options.workers:
+        log.info("The images are held in memory, so no --workers are needed.")
     loader = DataLoader(
         _Loaded(task.load),
         batch_size=None,
@@ -83,22 +90,35 @@ def load_batches(
         collate_fn=_unchanged,
         pin_memory=workers > 0 and device.type == "cuda",
         worker_init_fn=_leave_signals_to_the_trainer,
+        # Forked workers share the annotations, start at once, and don't run the user's script again.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
     )
-    for batch in loader:
-        yield moved(batch, device)
+    try:
+        for batch in loader:
+            if isinstance(batch, UserError):
+                raise batch
+            yield moved(batch, device)
+    except BaseException as error:
+        # The traceback would keep the loader's iterator alive, and Python would wait for its workers on exit.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def moved(batch: Batch, device: torch.device) -> Batch:
-    inputs = map_tensors(lambda tensor: tensor.to(device, non_blocking=True), batch.inputs)
+    # Only CUDA is sure to have read a tensor's memory, or to hold on to it, by the time that such a copy returns.
+    inputs = map_tensors(lambda tensor: tensor.to(device, non_blocking=device.type == "cuda"), batch.inputs)
     return Batch(inputs, batch.problems)
 
 
 @dataclass
-class _Loaded(Dataset[Batch]):
+class _Loaded(Dataset[Batch | UserError]):
     load: Callable[[int, np.ndarray], Batch]
 
-    def __getitem__(self, draw: tuple[int, np.ndarray]) -> Batch:
-        return self.load(*draw)
+    def __getitem__(self, draw: tuple[int, np.ndarray]) -> Batch | UserError:
+        try:
+            return self.load(*draw)
+        except UserError as error:
+            return error  # raised in a worker, it would arrive with a traceback in its message
 
 
 def _unchanged(batch: Any) -> Any:

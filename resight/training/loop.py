@@ -1,15 +1,14 @@
 """The loop: when to update, log, validate, save and stop."""
 
 import logging
-import signal
-import threading
+import shlex
 import time
 from collections import deque
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import torch
@@ -20,7 +19,9 @@ from resight.errors import Problem, UserError
 from resight.options.training import BatchOptions, LoopOptions, OptimizerOptions, ScheduleOptions
 from resight.runtime import distributed
 from resight.runtime.devices import explaining_out_of_memory
+from resight.runtime.signals import caught_signals, exit_for
 from resight.training.batches import BatchPlan, load_batches
+from resight.training.callbacks import Event
 from resight.training.optimizers import peak_lr
 from resight.training.run import Run
 from resight.training.schedules import RunState, lr_factor
@@ -43,6 +44,8 @@ class Trained[Evaluation: Scored]:
     history: list[dict[str, float | None]]
     """The lines of metrics.jsonl."""
     problems: list[Problem]
+    stopped: bool = False
+    """Whether a callback ended the run."""
 
 
 def fit[Model: nn.Module, Evaluation: Scored](
@@ -63,6 +66,9 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
             task.model, config.only(OptimizerOptions), run.runtime, task.replayable, task.backbone_lr
         )
         self.state = self.folder.restore(self.updater, self.plan) if config.resume else RunState()
+        self.callbacks, self.stopped = run.callbacks if self.folder.writes else (), False
+        self.stop_wanted = False
+        """By a callback. `stopped` follows once the other processes have heard."""
         self.unrecorded: list[dict[str, float]] = []
         self.failures: deque[int] = deque(maxlen=MAX_FAILED_STEPS)
         self.saved_at = self.validated_at = self.state.seconds
@@ -78,37 +84,55 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
 
     @property
     def finished(self) -> bool:
-        return self.share >= 1 or self.state.validations_since_best == self.config.early_stop
+        return self.stopped or self.share >= 1 or self.state.validations_since_best == self.config.early_stop
 
     def train(self) -> Trained[Evaluation]:
-        task, config, state = self.task, self.config, self.state
-        batches = load_batches(task, self.batching, self.runtime.device, state.step)
+        if self.task.starts_trained and self.state.step == 0 and self.state.start_score is None:
+            self._validate(first=True)
+        with caught_signals() as signals:
+            self._spend_budget(signals)
+            evaluation = self._finish()
+            if number := distributed.maximum([max(signals, default=0)])[0]:
+                self._leave(int(number))
+        problems = {file: text for found in distributed.gather(self.state.problems) for file, text in found.items()}
+        return Trained(evaluation, self.state.history, [Problem(*it) for it in problems.items()], self.stopped)
+
+    def _spend_budget(self, signals: list[int]) -> None:
+        config, state = self.config, self.state
+        batches = load_batches(self.task, self.batching, self.runtime.device, state.step)
         started = time.monotonic() - state.seconds
-        task.model.train()
-        with _caught_signals() as signals, closing(batches), progress("Training", self.share) as show:
+        self.task.model.train()
+        with closing(batches), progress("Training", self.share) as show:
             while not self.finished:
                 share_before = self.share
                 loss = self._step([next(batches) for _ in range(config.accumulate)])
                 # One clock and one decision to stop, or the processes would fall out of step.
                 seconds = time.monotonic() - started if self.folder.writes else 0.0
-                state.seconds, stop = distributed.maximum([seconds, max(signals, default=0)])
+                state.seconds, number, stop = distributed.maximum([seconds, max(signals, default=0), self.stop_wanted])
+                self.stopped = bool(stop)
                 epoch, position = divmod(state.step, self.plan.steps_per_epoch)
                 show(self.share, f"epoch {epoch + 1}  loss {loss:.3f}  {self._images_per_second():.1f} img/s")
                 if int(self.share * RECORDS_PER_RUN) > int(share_before * RECORDS_PER_RUN):
                     self._record_training()
                 if position == 0 and epoch % config.validate_every == 0 and self._can_afford_validation():
                     self._validate()
-                if stop:
-                    self._stop(int(stop))
+                if number:
+                    self._save_interrupted()
+                    self._leave(int(number))
                 if state.seconds - self.saved_at >= 60 * config.save_minutes:
                     self._save_state()
-            self._save_state()
-        recompute_bn(self.updater.evaluated, task, config, self.runtime)
+        self._save_state()
+
+    def _finish(self) -> Evaluation:
+        recompute_bn(self.updater.evaluated, self.task, self.config, self.runtime)
         self._save_model("model", None)  # first without its scores, so that a failing evaluation loses nothing
         evaluation = self._validate(final=True)
+        if self.state.start_score is not None and self._score(evaluation) < self.state.start_score:
+            log.warning("The last weights score worse than the starting model, so the run returns to its best ones.")
+            self.updater.evaluated.load_state_dict(self.updater.kept)
+            evaluation = self._validate(final=True)
         self._save_model("model", evaluation)
-        problems = {file: text for found in distributed.gather(state.problems) for file, text in found.items()}
-        return Trained(evaluation, state.history, [Problem(*problem) for problem in problems.items()])
+        return evaluation
 
     def _step(self, passes: list[Batch]) -> float:
         state, config = self.state, self.config
@@ -129,7 +153,15 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
             if config.warmup_until_error is not None:
                 state.note_error(*distributed.maximum([scalars.get("error", 0.0)]))
         state.step += 1
+        if scalars:
+            self._call_back("step", self.unrecorded[-1], self.task.model)
         return scalars["loss"] if scalars else float("nan")
+
+    def _call_back(self, kind: Literal["step", "validation"], metrics: Mapping[str, Any], model: Model) -> None:
+        step = self.task.steps_before + self.state.step
+        for callback in self.callbacks:
+            callback(event := Event(kind, step, step / self.plan.steps_per_epoch, dict(metrics), model))
+            self.stop_wanted |= event.stopped
 
     def _note_failure(self) -> None:
         step = self.state.step
@@ -150,7 +182,7 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
     def _record(self, values: dict[str, float | None]) -> None:
         state = self.state
         when = {"step": state.step, "epoch": state.step / self.plan.steps_per_epoch, "seconds": round(state.seconds, 2)}
-        self.folder.record(state, when | values)
+        self.folder.record(state, when | values, self.task.steps_before)
 
     def _record_training(self) -> None:
         if self.unrecorded:
@@ -164,55 +196,51 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
         since, left = self.state.seconds - self.validated_at, 60 * self.config.minutes - self.state.seconds
         return since > TRAINING_PER_VALIDATION * cost and left > TRAINING_PER_VALIDATION / 2 * cost
 
-    def _validate(self, final: bool = False) -> Evaluation:
+    def _validate(self, first: bool = False, final: bool = False) -> Evaluation:
         model, state, started = self.updater.evaluated, self.state, time.monotonic()
         self._record_training()
         distributed.share_buffers(model)
         evaluation = self.task.validate(model.eval())
+        self._call_back("validation", evaluation.summary, model)
         self.task.model.train()
         self._record({f"val_{name}": value for name, value in evaluation.summary.items()})
-        score = evaluation.summary[self.task.metric] or 0.0
-        log.info(
-            "Epoch %.4g: validation %s %s", state.step / self.plan.steps_per_epoch, self.task.metric, percent(score)
-        )
-        if state.note_score(-score if self.task.metric.endswith("error") else score, self.config.decay_epochs):
+        score, epoch = self._score(evaluation), state.step / self.plan.steps_per_epoch
+        log.info("Epoch %.4g: validation %s %s", epoch, self.task.metric, percent(abs(score)))
+        if first:
+            state.start_score = score
+        if state.note_score(score, self.config.decay_epochs):
             self._save_model("best", evaluation)
-            if not final:
+            if state.start_score is not None:
+                self.updater.keep()
+            if self.stopped or not final:
                 self._save_state()  # or a resumed run might replace this best model with a worse one
-        (self.validation_seconds,) = distributed.maximum([time.monotonic() - started])
-        self.validated_at = state.seconds + self.validation_seconds
+        self.validation_seconds, stop = distributed.maximum([time.monotonic() - started, self.stop_wanted])
+        self.stopped, self.validated_at = bool(stop), state.seconds + (0 if first else self.validation_seconds)
         return evaluation
 
+    def _score(self, evaluation: Evaluation) -> float:
+        """Higher is better."""
+        score = evaluation.summary[self.task.metric] or 0.0
+        return -score if self.task.metric.endswith("error") else score
+
     def _save_model(self, name: str, evaluation: Evaluation | None) -> None:
-        if self.folder.writes:
-            self.task.save(self.updater.evaluated, self.folder.path / f"{name}.safetensors", evaluation)
+        self.folder.save_model(name, self.state, lambda path: self.task.save(self.updater.evaluated, path, evaluation))
 
     def _save_state(self) -> None:
         self.folder.save(self.state, self.updater, self.plan)
         self.saved_at = self.state.seconds
 
-    def _stop(self, signal_number: int) -> None:
+    def _save_interrupted(self) -> None:
         self._save_state()
-        self._save_model("model", None)
-        log.warning("Stopped at step %d. Continue with --out %s --resume.", self.state.step, self.folder.path)
+        self._save_model("model", None)  # first, because a scheduler that sent SIGTERM may not wait
+        if self.task.validate_briefly:
+            distributed.share_buffers(self.updater.evaluated)
+            self._save_model("model", self.task.validate_briefly(self.updater.evaluated.eval()))
+
+    def _leave(self, signal_number: int) -> NoReturn:
+        out = shlex.quote(str(self.folder.path))
+        log.warning(
+            "Stopped at step %d. Continue with --out %s --resume.", self.task.steps_before + self.state.step, out
+        )
         distributed.gather(None)  # torchrun kills the other processes once one has left
-        raise KeyboardInterrupt if signal_number == signal.SIGINT else SystemExit(128 + signal_number)
-
-
-@contextmanager
-def _caught_signals() -> Iterator[list[int]]:
-    """Yield a list that collects Ctrl-C and SIGTERM, so that the step can finish. A third signal interrupts."""
-    caught: list[int] = []
-
-    def note(number: int, _frame: object) -> None:
-        caught.append(number)
-        if len(caught) > 2:  # under torchrun, one Ctrl-C arrives twice
-            raise KeyboardInterrupt
-
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, note) for number in numbers}
-    try:
-        yield caught
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        raise exit_for(signal_number)

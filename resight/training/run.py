@@ -1,7 +1,7 @@
 """How every task's `train` begins and ends."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 
 from resight.options import LoopOptions, flag
-from resight.recipes import new_or_resumed
+from resight.recipes import resumed
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
+from resight.training.callbacks import Callback
+from resight.training.fingerprints import Fingerprint
 from resight.training.run_folder import RunFolder
 
 log = logging.getLogger("resight")
@@ -23,28 +25,31 @@ class Run[Config: LoopOptions]:
     """The user's options or, when resuming, those that the run was started with."""
     runtime: Runtime
     folder: RunFolder
+    callbacks: Sequence[Callback]
 
-    def begin(self, config: Config) -> None:
-        """Store the complete options, and say which were chosen for the user, as the flags that would override them."""
+    def begin(self, config: Config, training: Fingerprint, validation: Fingerprint) -> None:
+        """Check and store the complete options and the data. Nothing is written before this."""
+        data = {"training": training, "validation": validation}
+        if self.folder.resumes:
+            self.folder.require_same(data)
+        else:
+            config.require_effect(self.given.given())
         chosen = {name: value for name, value in config.given().items() if name not in self.given.given()}
         if flags := [_as_flag(name, value) for name, value in chosen.items() if value not in (None, {}, ())]:
             log.info("Chose: %s", " ".join(flags))
-        self.folder.write_options(config)
+        self.folder.write_start(config, data)
 
 
 @contextmanager
-def start[Config: LoopOptions](config: Config) -> Iterator[Run[Config]]:
-    """Check the run folder, join the other processes and seed the initial weights."""
-    config = new_or_resumed(config)
+def start[Config: LoopOptions](config: Config, callbacks: Sequence[Callback] = ()) -> Iterator[Run[Config]]:
+    """Join the other processes, take the run folder for as long as the block lasts, and seed the initial weights."""
+    stored = resumed(config)
+    config = stored or config
     runtime = Runtime.choose(config)
     distributed.join(runtime.device)
-    torch.manual_seed(config.seed)
-    run = Run(config, runtime, RunFolder(config.out, config.task))
-    try:
-        yield run
-    except Exception:
-        run.folder.release_if_unsaved()
-        raise
+    with RunFolder.taken(config, resumes=stored is not None) as folder:
+        torch.manual_seed(config.seed)
+        yield Run(config, runtime, folder, callbacks)
 
 
 def _as_flag(name: str, value: Any) -> str:

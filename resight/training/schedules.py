@@ -15,6 +15,8 @@ class RunState:
     step: int = 0
     seconds: float = 0.0
     best: float | None = None
+    start_score: float | None = None
+    """Of the starting model, if it was a finished one."""
     validations_since_best: int = 0
     plateaus: int = 0
     smoothed_error: float = 1.0

@@ -30,13 +30,19 @@ class Task[Model: nn.Module, Evaluation: Scored]:
     files: np.ndarray
     """[N] names of the training samples."""
     load: Callable[[int, np.ndarray], Batch]
-    """(epoch, sample indices) -> the same batch on every call. It is sent to workers, so it must pickle."""
+    """(epoch, sample indices) -> the same batch on every call. Off Linux, it is pickled for the workers."""
     validate: Callable[[Model], Evaluation]
     """Called in every process, in eval mode; returns the same in each."""
     val_size: int
     save: Callable[[Model, Path, Evaluation | None], None]
     metric: str
     """The summary's key that picks the best model. Higher is better, unless it ends in "error"."""
+    validate_briefly: Callable[[Model], Evaluation] | None = None
+    """On a few images, for what the model of an interrupted run must be saved with: a detector's threshold."""
+    starts_trained: bool = False
+    """The model is a finished one of this task and these classes. It is scored first, and the run ends no worse."""
+    steps_before: int = 0
+    """Of the run's earlier stages."""
     groups: np.ndarray | None = None
     """[N] integers. A batch is drawn from one group where possible."""
     backbone_lr: float = 1

@@ -35,6 +35,8 @@ class Updater[Model: nn.Module]:
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.evaluated = copy.deepcopy(model) if options.average else model
         """The model to validate and save: the moving average, if there is one."""
+        self.kept: dict[str, Tensor] = {}
+        """Weights of `evaluated` that the run may have to return to."""
         self.updates = 0
         replays = replayable and runtime.device.type == "cuda" and not parallel
         self.replayed = Replayed(self._accumulate_gradients, model) if replays else None
@@ -77,7 +79,7 @@ class Updater[Model: nn.Module]:
         names = list(chain(*self.parameter_names))
         optimizer = {names[number]: state for number, state in self.optimizer.state_dict()["state"].items()}
         parts = {name: part.state_dict() for name, part in self._parts().items()}
-        return parts | {"optimizer": optimizer, "updates": self.updates}
+        return parts | {"optimizer": optimizer, "kept": self.kept, "updates": self.updates}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         for name, part in self._parts().items():
@@ -86,7 +88,10 @@ class Updater[Model: nn.Module]:
         numbers = {name: number for number, name in enumerate(chain(*self.parameter_names))}
         by_number = {numbers[name]: value for name, value in state["optimizer"].items()}
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": by_number})
-        self.updates = state["updates"]
+        self.kept, self.updates = state["kept"], state["updates"]
+
+    def keep(self) -> None:
+        self.kept = {name: tensor.to("cpu", copy=True) for name, tensor in self.evaluated.state_dict().items()}
 
     def _parts(self) -> dict[str, Any]:
         return {"model": self.model, "evaluated": self.evaluated, "scaler": self.scaler}

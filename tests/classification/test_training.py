@@ -1,5 +1,4 @@
 import itertools
-import logging
 import signal
 
 import numpy as np
@@ -112,12 +111,11 @@ def test_unreadable_images_and_a_last_batch_of_one_do_not_end_a_run(tmp_path, wr
     assert trained.evaluation.summary["top5"] == pytest.approx(2 / 3)
 
 
-def test_fine_tuning_takes_the_network_and_preprocessing_of_its_weights(learnt, tmp_path, write_shapes, caplog):
+def test_fine_tuning_takes_the_network_and_preprocessing_of_its_weights(learnt, tmp_path, write_shapes):
     data = write_shapes(tmp_path / "data", 5, ["bar", "disc"], side=40)
-    with caplog.at_level(logging.INFO, "resight"):
-        train(TrainConfig(data=data, out=tmp_path / "run", weights=str(learnt[0]), steps=1, lr=1e-9))
+    train(TrainConfig(data=data, out=tmp_path / "run", weights=str(learnt[0]), steps=1, lr=1e-9))
     before, after = read_weights(learnt[0]), read_weights(tmp_path / "run")
-    assert "2 left out (fc), 2 fresh (fc)" in caplog.text
+    torch.testing.assert_close(after.tensors["fc.weight"], before.tensors["fc.weight"][:2])
     assert all(after.description[key] == before.description[key] for key in ("backbone", "mean", "std", "image_size"))
     torch.testing.assert_close(after.tensors["stem.unit.conv.weight"], before.tensors["stem.unit.conv.weight"])
 
@@ -179,3 +177,20 @@ def test_a_recipe_builds_and_leaves_nothing_that_matters_to_the_defaults(name, s
         net = backbones.create(config.backbone, 10, **config.backbone_options)
     assert backbones.count(net, config.size)[1] > 0
     assert config.size == (64 if "tiny" in name else net.image_size)
+
+
+def test_training_on_scores_the_start_and_never_hands_back_a_worse_model(learnt, shapes, tmp_path, quick):
+    out, before = learnt
+    trained = train(TrainConfig(data=shapes, out=tmp_path, weights=str(out), lr=1, weight_decay=1, warmup=0, **quick))
+    first, ruined, last = (line["val_top1"] for line in trained.history if "val_top1" in line)
+    assert ruined < first == last == before.evaluation.summary["top1"]
+    assert evaluate(tmp_path, shapes, device="cpu", precision="fp32").summary == before.evaluation.summary
+
+
+def test_a_class_keeps_its_outputs_by_name(learnt, tmp_path, write_shapes):
+    data = write_shapes(tmp_path / "data", 5)
+    (data / "bar").rename(data / "stroke")
+    trained = train(TrainConfig(data=data, out=tmp_path / "run", weights=str(learnt[0]), steps=1, lr=1e-9))
+    before, after = (read_weights(run).tensors["fc.weight"] for run in (learnt[0], tmp_path / "run"))
+    torch.testing.assert_close(after[:2], before[1:])
+    assert not any(torch.allclose(after[2], row) for row in before) and trained.history[0]["step"] == 1

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -31,6 +32,7 @@ def test_a_detector_learns_from_scratch_and_its_file_scores_the_same(trained_det
     run, trained = trained_detector
     assert trained.evaluation.summary["AP50"] > 0.5
     names = {"config.yaml", "metrics.jsonl", "model.safetensors", "best.safetensors", "resume.pt", "report.html"}
+    names.add("fingerprints.msgpack")
     assert {path.name for path in run.iterdir()} == names
     assert detection.evaluate(run, scenes, device="cpu").summary == trained.evaluation.scores.summary
     losses = [line["val_loss"] for line in trained.history if "val_loss" in line]
@@ -188,3 +190,10 @@ def test_no_image_is_both_trained_on_and_scored_by_default(scenes, tiny_options,
         detection.evaluate(tmp_path / "unsplit", data)
     write_coco(data, "val", 2, np.random.default_rng(2), size=(96, 128))
     assert detection.evaluate(tmp_path / "unsplit", data).truth.name == "val"
+
+
+def test_a_model_saved_by_ctrl_c_has_a_threshold(trained_detector, scenes, tmp_path):
+    config = TrainConfig(data=scenes, out=tmp_path, weights=str(trained_detector[0]), steps=9, lr=1e-9, device="cpu")
+    with pytest.raises(KeyboardInterrupt):
+        detection.train(config, callbacks=[lambda event: event.step and signal.raise_signal(signal.SIGINT)])
+    assert 0.05 < Detector.load(tmp_path).options.threshold < 1

@@ -48,8 +48,7 @@ def test_a_run_ends_with_the_losses_that_its_release_gave(run, tmp_path):
 
 @pytest.mark.parametrize("run", RUNS, ids=str)
 def test_an_old_run_leaves_no_option_to_todays_defaults(run):
-    config_type = package_of(run).TrainConfig
-    open_options = config_type.model_fields.keys() - from_recipe(config_type, run / "config.yaml").model_fields_set
+    open_options = package_of(run).TrainConfig.model_fields.keys() - saved_options(run).keys()
     assert open_options == {"resume"}, "Add a line to ADDED_OPTIONS in resight/checkpoints/migrations.py."
 
 

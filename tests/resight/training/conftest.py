@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,7 @@ from torch import nn
 
 from resight.checkpoints.model_files import write_model
 from resight.options import LoopOptions
-from resight.training import Batch, Task, fit, start
+from resight.training import Batch, Fingerprint, Task, fit, start
 
 SAMPLES = 22
 
@@ -32,11 +33,11 @@ def samples():
 def train(tmp_path, samples):
     """Fits a tiny regression. `tamper(call number, inputs)` sees every batch; `scores` are what validation says."""
 
-    def train(name="run", tamper=lambda number, x: x, scores=None, noisy=True, **options):
+    def train(name="run", tamper=lambda number, x: x, scores=None, noisy=True, callbacks=(), task=None, **options):
         options = {"batch_size": 4, "lr": 0.01, "precision": "fp32", "device": "cpu"} | options
-        with start(LoopOptions(out=Path(tmp_path, name), **options)) as run:
-            run.begin(run.given)
-            return fit(regression(tamper, scores, noisy), run.given, run)
+        with start(LoopOptions(out=Path(tmp_path, name), **options), callbacks) as run:
+            run.begin(run.given, *[Fingerprint([], [])] * 2)
+            return fit(replace(regression(tamper, scores, noisy), **task or {}), run.given, run)
 
     def regression(tamper, scores, noisy):
         calls, scores = iter(range(10**6)), iter(scores or range(10**6))

@@ -1,6 +1,9 @@
+import copy
 import errno
 import json
+import multiprocessing
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -197,3 +200,57 @@ def test_a_run_that_fails_before_saving_frees_its_folder(train):
     with pytest.raises(UserError, match="not finite"):
         train(epochs=2, tamper=lambda _, x: x * torch.nan)
     assert train(epochs=1).history[-1]["step"] == 6
+
+
+def test_callbacks_see_every_step_and_validation_and_can_stop_a_run_that_resumes_exactly(train, tmp_path):
+    events = []
+    whole = train("whole", epochs=2, scores=[3, 4], callbacks=[events.append])
+    assert [event.metrics["loss"] for event in events if event.kind == "step"] == [
+        line["loss"] for line in whole.history if "loss" in line
+    ]
+    validations = [(event.step, event.epoch, event.metrics) for event in events if event.kind == "validation"]
+    assert validations == [(6, 1, {"score": 3}), (12, 2, {"score": 4})] and not whole.stopped
+    stopped = train(epochs=2, callbacks=[lambda event: event.kind == "validation" and event.stop()])
+    assert stopped.stopped and stopped.history[-1]["step"] == 6
+    train(resume=True)
+    torch.testing.assert_close(weights(tmp_path / "run"), weights(tmp_path / "whole"), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("average", [None, 0.5])
+@pytest.mark.parametrize("scores, kept", [([5, 4, 3], 0), ([5, 6, 3], 1), ([5, 6, 5], 2)])
+def test_a_run_from_a_finished_model_never_ends_worse(train, tmp_path, scores, kept, average):
+    seen = []
+
+    def note(event):
+        if event.kind == "validation":
+            seen.append(copy.deepcopy(event.model.state_dict()))
+
+    options = {"epochs": 2, "average": average, "task": {"starts_trained": True}, "callbacks": [note]}
+    with pytest.raises(KeyboardInterrupt):
+        train(scores=scores[:2], tamper=at(8, lambda: signal.raise_signal(signal.SIGINT)), **options)
+    trained = train(resume=True, scores=[scores[2], scores[kept]], **options)
+    assert trained.history[0] == {"step": 0, "epoch": 0, "seconds": 0, "val_score": 5}
+    assert trained.evaluation.summary == read_model(tmp_path / "run/model.safetensors").description
+    assert trained.evaluation.summary == {"score": scores[kept]}
+    torch.testing.assert_close(weights(tmp_path / "run"), dict(seen[kept]), atol=0, rtol=0)
+
+
+def test_ctrl_c_during_the_last_validation_still_saves_its_result(train, tmp_path):
+    with pytest.raises(KeyboardInterrupt):
+        train(
+            steps=1, scores=[7], callbacks=[lambda it: it.kind == "validation" and signal.raise_signal(signal.SIGINT)]
+        )
+    assert read_model(tmp_path / "run/model.safetensors").description == {"score": 7}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="these batches cannot be pickled")
+@pytest.mark.parametrize("error", [UserError("No image is readable."), ZeroDivisionError("a fault")])
+def test_an_error_in_a_worker_ends_the_run_and_its_workers(train, error):
+    def fail(_number, _x):
+        raise error
+
+    others = set(multiprocessing.active_children())
+    with pytest.raises(type(error), match=str(error)) as caught:
+        train(steps=4, workers=1, tamper=fail)
+    assert set(multiprocessing.active_children()) <= others  # Python would wait for them on exit, without end
+    assert ("Traceback" in str(caught.value)) != isinstance(error, UserError)
