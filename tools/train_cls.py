@@ -6,14 +6,22 @@ from classification import task
 from classification.config import TrainConfig
 from resight.options import cli
 
+COMMON = "data out minutes epochs size batch_size lr weights backbone val_split device resume"
+
 
 def train(config: TrainConfig) -> None:
-    """Train a classifier, or pretrain a backbone for a detector. --data and --out are enough."""
+    """Train a classifier, or pretrain a backbone for a detector. --data and --out are enough.
+
+    examples:
+      resight train-cls --data my-folders --out runs/first --minutes 10
+      resight train-cls --data cifar --download cifar10 --out runs/cifar --config resnet_cifar
+      resight train-cls --out runs/first --resume
+    """
     task.train(config).evaluation.print()
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(train, TrainConfig, argv)
+    cli.run(train, TrainConfig, argv, common=COMMON.split())
 
 
 if __name__ == "__main__":

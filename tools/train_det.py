@@ -6,14 +6,22 @@ from detection import task
 from detection.config import TrainConfig
 from resight.options import cli
 
+COMMON = "data out preset minutes epochs size batch_size weights backbone val_split device resume"
+
 
 def train(config: TrainConfig) -> None:
-    """Train a Faster R-CNN on COCO, VOC or YOLO data. --data and --out are enough."""
+    """Train a Faster R-CNN on COCO, VOC or YOLO data. --data and --out are enough.
+
+    examples:
+      resight train-det --data my-data --out runs/first --minutes 10
+      resight train-det --data more-data --out runs/second --weights runs/first
+      resight train-det --out runs/first --resume
+    """
     task.train(config).evaluation.print()
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(train, TrainConfig, argv)
+    cli.run(train, TrainConfig, argv, common=COMMON.split())
 
 
 if __name__ == "__main__":

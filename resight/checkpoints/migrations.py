@@ -68,6 +68,8 @@ def migrated_run(options: Mapping[str, Any], source: str) -> dict[str, Any] | No
             return None
         task = "localization" if "rpn_share" in options else "detection" if "arch" in options else "classification"
         options = {"format_version": 1, "task": task, **options}
+        # Files had absolute paths, and the hub's names had no prefix.
+        options["weights"] = re.sub(r"^(?!timm/)(?=\w[\w.-]*/[\w.-]+$)", "hf-hub:", str(options.get("weights")))
     version, options = _unstamped(options, source)
     return _with_added(options, version, _RUNS.get(str(options.get("task")), In(0)))
 

@@ -7,6 +7,7 @@ import os
 import pickle
 import re
 from collections.abc import Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ from resight.export.onnx_files import is_onnx, read_exported
 from resight.options import model_path
 
 Source = str | os.PathLike[str] | Weights
+
+_DAMAGE = pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError
+"""What torch raises for a file that is not what it should be."""
+HUB_PREFIX = "hf-hub:"
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -72,21 +77,24 @@ def read_weights(source: str | Path) -> Weights:
     elif _is_hub_name(str(source)):
         weights = _download_from_hub(str(source))
     else:
-        raise UserError(f"{path}: no such file. Give a model file, or a name such as timm/resnet50.tv_in1k.")
+        raise UserError(
+            f"{path}: no such file. Give a model file, a run folder, or published weights such as "
+            f"timm/resnet50.tv_in1k or {HUB_PREFIX}OWNER/NAME."
+        )
     require_finite(weights.tensors, f"{source}: these weights have diverged. Use an earlier save")
     return weights
 
 
 def _is_hub_name(source: str) -> bool:
-    # A mistyped path is not worth a request, and must not be sent anywhere.
+    # A mistyped path, such as runs/cells, must not be sent anywhere. So only timm's names go without the prefix.
     looks_like_file = source.endswith((".safetensors", ".pt", ".pth", ".bin", ".ckpt"))
-    return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+", source)) and not looks_like_file and not Path(source).parent.exists()
+    return bool(re.fullmatch(rf"(timm|{HUB_PREFIX}[\w.-]+)/[\w.-]+", source)) and not looks_like_file
 
 
 def _read_state_dict(path: Path) -> Weights:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+    except (OSError, *_DAMAGE):
         raise UserError(
             f"{path}: damaged, or holds more than tensors, which could run code. "
             "Save the weights with torch.save(model.state_dict(), path)."
@@ -101,14 +109,23 @@ def _read_state_dict(path: Path) -> Weights:
 def _download_from_torchvision(name: str) -> Weights:
     try:
         entry = models.get_weight(name) if "." in name else models.get_model_weights(name)["DEFAULT"]
-        description = {"published_as": type(entry).__name__.removesuffix("_Weights").lower()}
-        return Weights(dict(entry.get_state_dict(check_hash=True, weights_only=True)), description, name)
     except (KeyError, ValueError):
         raise UserError(
             f"{name}: torchvision has no such weights. Try FasterRCNN_ResNet50_FPN_Weights.COCO_V1."
         ) from None
-    except OSError as error:
+    try:
+        tensors = dict(entry.get_state_dict(check_hash=True, weights_only=True))
+    except (OSError, HTTPException) as error:
         raise UserError(f"{name}: cannot download {entry.url} ({error}). Fetch it and give its path.") from None
+    except _DAMAGE:
+        # torch keeps no download whose hash is wrong, and never looks again at the hash of one that it kept.
+        if (kept := Path(torch.hub.get_dir(), "checkpoints", Path(entry.url).name)).exists():
+            raise UserError(f"{kept}: damaged. Delete it, and {name} will be downloaded again.") from None
+        raise UserError(
+            f"{name}: the download from {entry.url} has the wrong hash, so it was cut short or altered on the way. "
+            "Try again, or fetch it and give its path."
+        ) from None
+    return Weights(tensors, {"published_as": type(entry).__name__.removesuffix("_Weights").lower()}, name)
 
 
 def _download_from_hub(name: str) -> Weights:
@@ -136,10 +153,11 @@ def _timm_description(file: Path) -> dict[str, Any]:
 
 
 def _hub_file(name: str, file: str) -> Path:
+    repository = name.removeprefix(HUB_PREFIX)
     try:
-        cached = huggingface_hub.try_to_load_from_cache(name, file)
-        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
-    except Exception as error:  # the hub's HTTP client, and so its errors, differ from version to version
+        cached = huggingface_hub.try_to_load_from_cache(repository, file)
+        return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(repository, file))
+    except Exception as error:  # the hub, its HTTP client and its transfer library share no base class
         raise UserError(
             f"{name}: no such file here, and no download from huggingface.co ({type(error).__name__}). "
             "Check the name and the connection, or give a file; --weights none trains from scratch."

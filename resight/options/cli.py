@@ -30,7 +30,7 @@ def run[Config: Options](
     `--help` shows the action's docstring, with its example, and the `common` options: all, if none are named.
     """
     argv = sys.argv[1:] if argv is None else argv
-    shown = () if "--help-all" in argv else common
+    shown = () if "--help-all" in argv else [name for name in common if name in config_type.model_fields]
     values = vars(_parser(config_type, inspect.getdoc(action), positional, shown).parse_args(argv))
     _show_log()
     keep_freed_memory()

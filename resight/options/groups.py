@@ -21,7 +21,7 @@ class DeviceOptions(Options):
     device: str = "auto"
     """cpu, cuda, cuda:N or mps; auto takes a CUDA GPU if there is one."""
     precision: Precision = "auto"
-    """Mixed precision (AMP). auto is bf16 where the hardware has it, fp16 on older GPUs, and otherwise fp32."""
+    """Mixed precision (AMP). auto is bf16 where the hardware has it, fp16 on older tensor cores, and else fp32."""
 
 
 with warnings.catch_warnings(action="ignore"):  # the field hides only a deprecated method of pydantic
