@@ -1,12 +1,15 @@
 """Training options from a YAML file, a shipped recipe or a run that is being resumed."""
 
+from collections import Counter
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from resight.checkpoints.migrations import migrated_run
 from resight.errors import UserError
-from resight.files import read_yaml
+from resight.files import read_bytes, read_yaml
 from resight.options import LoopOptions, flag, model_path
 from resight.options.training import BUDGETS
 
@@ -80,4 +83,8 @@ def _read_options(path: Path) -> dict[str, Any]:
     document = read_yaml(path) or {}
     if not isinstance(document, dict):
         raise UserError(f"{path}: expected lines of 'option: value'.")
+    # YAML keeps the last of two lines for one key, and the user may have edited the other.
+    keys = [str(key.value).replace("-", "_") for key, _ in yaml.compose(read_bytes(path)).value] if document else []
+    if twice := [key for key, count in Counter(keys).items() if count > 1]:
+        raise UserError(f"{path}: sets '{twice[0]}' twice. Keep one of the lines.")
     return {str(name).replace("-", "_"): value for name, value in document.items()}

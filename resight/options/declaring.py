@@ -2,6 +2,8 @@
 
 from difflib import get_close_matches
 from os import PathLike
+from os.path import expanduser
+from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Self, Union, get_args, get_origin
 
@@ -53,6 +55,14 @@ class Options(BaseModel):
         """Let `data: folder` stand for `data: [folder]`."""
         several = value_type(cls.model_fields[info.field_name or ""].annotation) is tuple
         return (value,) if several and isinstance(value, str | PathLike | int | float) else value
+
+    @field_validator("*")
+    @classmethod
+    def _home_expanded(cls, value: Any) -> Any:
+        """No shell has seen the ~ in a recipe, a Python call or --out=~/run."""
+        if isinstance(value, tuple) and value and isinstance(value[0], Path):
+            return tuple(map(cls._home_expanded, value))
+        return Path(expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111, which fails on ~nobody
 
     @classmethod
     def taken_from(cls, values: dict[str, Any]) -> Self:

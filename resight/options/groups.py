@@ -12,7 +12,8 @@ Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
 def model_path(source: str | Path) -> Path:
     """A run folder stands for its final model."""
-    return Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
+    path = Path(source).expanduser() if str(source).startswith("~/") else Path(source)
+    return path / "model.safetensors" if path.is_dir() else path
 
 
 class DeviceOptions(Options):

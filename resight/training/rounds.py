@@ -25,7 +25,7 @@ def precedent_of(config: LoopOptions, weights: str) -> Precedent:
             return Precedent(record=json.loads(read_text(path))["record"], binding=True)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}: damaged. Start a new run with --weights set to this run's model.") from None
-    if Path(weights).exists() and (path := model_path(weights)).suffix == ".safetensors" and path.is_file():
+    if (path := model_path(weights)).suffix == ".safetensors" and path.is_file():
         validated = Validated.of(read_model(path).description)
         if validated and validated.is_held_out:
             return Precedent(validated.digest, validated.record)

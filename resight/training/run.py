@@ -34,7 +34,8 @@ class Run[Config: LoopOptions]:
             self.folder.require_same(data)
         else:
             config.require_effect(self.given.given())
-        chosen = {name: value for name, value in config.given().items() if name not in self.given.given()}
+        unsaid = self.given.given() | config.without_effect(dict(config))
+        chosen = {name: value for name, value in config.given().items() if name not in unsaid}
         if flags := [_as_flag(name, value) for name, value in chosen.items() if value not in (None, {}, ())]:
             log.info("Chose: %s", " ".join(flags))
         self.folder.write_start(config, data)

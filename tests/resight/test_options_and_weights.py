@@ -40,6 +40,7 @@ def test_a_recipe_as_people_save_it(tmp_path):
         ("lr: .nan", "--lr: .*finite"),
         ("epochs: 2\nminutes: 3", "only one of"),
         ("- 1", "expected lines"),
+        ("batch_size: 2\nlr: 1\nbatch-size: 4", "sets 'batch_size' twice"),
         ("lr: !!python/object/apply:os.getcwd []", "not valid YAML"),
         (
             "a: &a [0,0,0,0,0,0,0,0,0,0]\n"
@@ -84,6 +85,15 @@ def test_loading_runs_no_code(tmp_path):
     with pytest.raises(UserError, match="could run code"):
         read_weights(tmp_path / "model.pth")
     assert not (tmp_path / "made").exists()
+
+
+def test_a_tilde_in_a_recipe_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_model(tmp_path / "start/model.safetensors", {"w": torch.ones(1)}, {})
+    (tmp_path / "mine.yaml").write_text("data: ~/set\nout: ~/run\nweights: ~/start\n")
+    config = from_recipe(TrainConfig, tmp_path / "mine.yaml")
+    assert (config.data, config.out) == ((tmp_path / "set",), tmp_path / "run")
+    assert read_weights(config.weights).tensors == {"w": 1}
 
 
 def test_an_override_drops_the_recipes_options_that_it_leaves_idle(tmp_path):
