@@ -1,9 +1,10 @@
 """Classes in a table of files and labels: Kaggle's labels.csv, Roboflow's _classes.csv, a metadata.jsonl."""
 
+import io
 import json
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from classification.data.folders import Readers, subfolders, to_split
 from classification.data.split import Split
 from resight.data.images import is_hidden, is_image
 from resight.data.locating import locate
+from resight.data.spelling import commonest_spellings
 from resight.data.splits import WHOLE, role_of
 from resight.data.tables import (
     IMAGE_COLUMNS,
@@ -85,7 +87,7 @@ def _begins_table(keys: list[str]) -> bool:
 
 def _from_json_lines(file: Path) -> Listing:
     try:
-        records = [json.loads(line) for line in read_text(file).split("\n") if line.strip()]
+        records = [json.loads(line) for line in io.StringIO(read_text(file), newline=None) if line.strip()]
         header = list(dict.fromkeys(key for record in records for key in record))
         rows = [["" if record.get(key) is None else str(record[key]) for key in header] for record in records]
     except (json.JSONDecodeError, AttributeError, TypeError) as error:
@@ -124,21 +126,36 @@ def _labels(listing: Listing, field: str | None) -> list[list[str]]:
     """Each row's classes, from one column of names or from a column of 0 and 1 for each class."""
     taken = listing.column(FILE_COLUMNS), listing.column(SPLIT_COLUMNS)
     fields = {title: place for place, title in enumerate(listing.header) if title and place not in taken}
-    values = {cells[place] for cells in listing.rows for place in fields.values()}
-    is_marked = len(fields) > 1 and values <= {"0", "1", "0.0", "1.0"} and listing.column(LABEL_COLUMNS) is None
-    if is_marked and not field:
-        fields.pop("Unlabeled", None)  # Roboflow's mark of an image without a class
-        return [
-            [class_name(title) for title, place in fields.items() if cells[place][0] == "1"] for cells in listing.rows
-        ]
+    if not field and listing.column(LABEL_COLUMNS) is None and (marked := _marked(listing, fields)):
+        return marked
     if not fields or (role_of(Path(listing.file).stem) == "test" and len(fields) > 1 and not names_classes(listing)):
         return [[] for _ in listing.rows]
     column = fields[label_field(listing.file, fields, field)]
     return [[class_name(cells[column])] if cells[column] else [] for cells in listing.rows]
 
 
+def _marked(listing: Listing, fields: dict[str, int]) -> list[list[str]]:
+    """The columns that have a 1 in each row, or nothing if the table is not of that kind."""
+    columns = {class_name(title): [_mark(cells[place]) for cells in listing.rows] for title, place in fields.items()}
+    columns = {title: marks for title, marks in columns.items() if None not in marks}
+    if len(columns) < 2 and not (columns and Path(listing.file).name == "_classes.csv"):
+        return []
+    columns.pop("Unlabeled", None)  # Roboflow's mark of an image without a class
+    rows = [[title for title, marks in columns.items() if marks[row]] for row in range(len(listing.rows))]
+    return rows if sum(map(bool, rows)) > len(rows) / 2 else []
+
+
+def _mark(cell: str) -> bool | None:
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell or 0))
+    except ValueError:
+        return {"false": False, "true": True}.get(cell.lower())
+
+
 def from_rows(rows: list[Row], tree: Tree) -> Readers:
     splits: dict[str, list[Row]] = defaultdict(list)
+    spellings = commonest_spellings(Counter(label for row in rows for label in row.labels))
+    rows = [row._replace(labels=[spellings[label] for label in row.labels]) for row in rows]
     in_splits = {row.image for row in rows if row.split != WHOLE}
     for row in rows:
         if row.split != WHOLE or row.image not in in_splits:  # a table of all images may lie beside those of the splits

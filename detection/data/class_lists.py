@@ -10,6 +10,7 @@ from detection.data.classes import clean_name, id_key
 from detection.data.formats.parsing import read_json
 from detection.data.formats.yolo import read_config
 from detection.data.sheet import Sheet
+from resight.data.spelling import commonest_spellings
 from resight.data.tree import Tree, head, split_path
 from resight.errors import Problem, UserError
 from resight.files import read_text
@@ -96,24 +97,16 @@ def _number_names(sheet: Sheet) -> None:
     names = {label: clean_name(label) for label in set(sheet.labels)}
     if nameless := [label for label, name in names.items() if not name]:
         raise UserError(f"{sheet.where(sheet.labels.index(nameless[0]))}: a box has no class. Name it, or remove it.")
-    counts = Counter(map(names.__getitem__, sheet.labels))
-    commonest = {_caseless(name): name for name in sorted(counts, key=lambda name: (counts[name], name))}
-    sheet.classes = dict(enumerate(sorted(commonest.values()), 1))
-    ids = {_caseless(name): own for own, name in sheet.classes.items()}
-    if respelled := {label: name for label, name in names.items() if name != commonest[_caseless(name)]}:
-        cases = {
-            (it, respelled[label]) for it, label in zip(sheet.owners, sheet.labels, strict=True) if label in respelled
-        }
-        for image, name in sorted(cases):
-            message = f"class name read in its commonest letter case: {name!r} as {commonest[_caseless(name)]!r}"
-            sheet.problems.append((image, Problem(sheet.origins[image], message)))
-    own_ids = {label: ids[_caseless(name)] for label, name in names.items()}
+    spellings = commonest_spellings(Counter(map(names.__getitem__, sheet.labels)))
+    sheet.classes = dict(enumerate(sorted(set(spellings.values())), 1))
+    if any(name != spelling for name, spelling in spellings.items()):
+        for image, name in sorted(set(zip(sheet.owners, map(names.__getitem__, sheet.labels), strict=True))):
+            if name != spellings[name]:
+                message = f"class name read in its commonest letter case: {name!r} as {spellings[name]!r}"
+                sheet.problems.append((image, Problem(sheet.origins[image], message)))
+    ids = {name: own for own, name in sheet.classes.items()}
+    own_ids = {label: ids[spellings[name]] for label, name in names.items()}
     sheet.labels = list(map(own_ids.__getitem__, sheet.labels))
-
-
-def _caseless(name: str) -> str:
-    """Names are typed anew for each box, so "Cat" is "cat". Short ones are symbols: "K" is not "k", nor "CO" "Co"."""
-    return name.casefold() if len(name) > 2 else name
 
 
 def _config_names(file: Path) -> list[str]:

@@ -65,10 +65,10 @@ def _read_alone(
 def _open_together(path: Path, root: Path, files: dict[Path, str], sheet: Sheet) -> Source:
     """Files that name their classes share one sheet, so that all splits number the classes alike."""
     batches, homes, trees = defaultdict(list), list[str](), {root: Tree(root)}
+    stems = set(map(stem_of, trees[root].images()))
     for file, name in files.items():
         # LabelImg writes a file for each image, and one that is named after test_1.jpg is no test split.
-        is_sidecar = len(files) > 8 and not role_of(file.parent.name) and not is_split_name(file.stem)
-        batches[file.parent, name if role_of(name) and not is_sidecar else WHOLE].append(file)
+        batches[file.parent, name if role_of(name) and file.stem not in stems else WHOLE].append(file)
     for (_, name), batch in batches.items():
         first = len(sheet)
         for file in batch:
@@ -119,7 +119,8 @@ def _root_of(folder: Path) -> Path:
 def _split_name(file: Path, root: Path, alone: bool) -> str:
     stem = re.sub(r"^(instances|image_info)_|\.coco$", "", file.stem)
     if role_of(stem) and not is_split_name(stem) and not file.name.endswith(".json"):
-        stem = next(word for word in reversed(re.split(r"[\W_]+", stem)) if role_of(word))  # train_labels.csv
+        words = (word for word in re.split(r"[\W_]+", stem) if role_of(word) == role_of(stem))
+        stem = next(words, stem)  # train_labels.csv
     folders = [name for name in file.parent.relative_to(root).parts if name.lower() not in PLAIN_FOLDERS]
     if telling := [name for name in (stem, *reversed(folders)) if role_of(name)]:
         return telling[0]

@@ -95,8 +95,9 @@ def _open_folder(tree: Tree, format: Format, reading: ReadingOptions) -> list[So
     if not format.per_image:
         candidates = list(_candidates(tree, format))
         found = {file for file in candidates if format.recognises(file, head(file))}
-        # A split's file may be damaged, or have no box to be recognised by. It still has the name of the others.
+        # A split's file may be damaged, or have no box to be recognised by. It is still named like the others.
         names = set() if format.own_ids else {split_path(file)[1] for file in found}
+        names |= {re.sub("train(ing)?", val, name) for name in names for val in ("val", "valid", "validation")}
         files = [Path(file) for file in candidates if file in found or split_path(file)[1] in names]
         return [open_listings(tree.root, files, format, reading)]
     if tree.root.name.lower() in PLAIN_FOLDERS - {"data"} and not tree.images():
@@ -131,9 +132,10 @@ def _open_file(file: Path, reading: ReadingOptions) -> list[Source]:
 
 
 def _config_in(tree: Tree) -> Path | None:
-    """The data.yaml of a folder with YOLO labels."""
+    """The data.yaml of a folder that has YOLO labels, or has no annotations of its own."""
     configs = [Path(file) for file in tree.files(".yaml", ".yml") if yolo.is_config(file)]
-    if not configs or not any(yolo.recognises(file, head(file)) for file in _candidates(tree, yolo.FORMAT)):
+    labels = (file for file in _candidates(tree, yolo.FORMAT) if yolo.recognises(file, head(file)))
+    if not configs or (tree.data_files() and not any(labels)):
         return None
     depth = min(len(file.parts) for file in configs)
     configs = [file for file in configs if len(file.parts) == depth]

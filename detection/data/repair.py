@@ -232,11 +232,10 @@ class _Repair:
         if sheet.ids:
             ids = [sheet.ids[image] for image in kept]
             return np.array(ids, object if len(set(map(type, ids))) > 1 else None)
-        # Where scoring can do without the images, the ids cannot come from their files.
-        paths = sheet.origins if sheet.format.per_image else sheet.names
-        by_file = sheet.format.per_image and in_fractions(self.stated_format)
+        # An annotation file gives the same id whether or not its image is there, unless its boxes need the image.
+        by_origin = sheet.format.per_image and not in_fractions(self.stated_format)
         keys = [
-            paths[image] if sheet.annotated[image] and not by_file else sheet.files[image] or sheet.names[image]
+            sheet.origins[image] if by_origin and sheet.annotated[image] else sheet.files[image] or sheet.names[image]
             for image in kept
         ]
         return np.array(ids_of(keys, self.source if self.source.is_dir() else self.source.parent), str)

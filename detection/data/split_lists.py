@@ -10,7 +10,7 @@ from typing import Any
 
 from detection.data.account import log
 from resight.data.images import is_image
-from resight.data.locating import locate
+from resight.data.locating import locate, places
 from resight.data.splits import is_split_name, role_of
 from resight.data.tree import Tree, head, split_path, stem_of
 from resight.errors import UserError
@@ -68,17 +68,28 @@ def read_list(file: Path, images: list[str]) -> list[str]:
         except UnicodeError:
             continue
         if encoding != "utf-16" or b"\0" in content:
-            found = _listed_images(lines, file.parent, images)
+            found = _listed_images(lines, file, images)
             readings.append((found.count(None), [image or line for image, line in zip(found, lines, strict=True)]))
             if None not in found or encoding.startswith("utf"):
                 break
     return min(readings, key=lambda reading: reading[0])[1]
 
 
-def _listed_images(lines: list[str], folder: Path, images: list[str]) -> list[str | None]:
-    if not all(map(is_image, lines)):
-        return locate([line if is_image(line) else f"{line}.id" for line in lines], images, by_stem=True)
-    known, found = set(images), locate(lines, images)
+def _listed_images(lines: list[str], file: Path, images: list[str]) -> list[str | None]:
+    are_files, role, folder = all(map(is_image, lines)), role_of(file.stem), file.parent
+    wanted = [line if is_image(line) else f"{line}.id" for line in lines]
+    # Splits may use the same names, and KITTI's validation images lie in training/.
+    roles = [role_of("".join(places(image)[:1])) for image in images]
+    ranks = [0 if own == role else 2 if own == "test" else 1 for own in roles]
+    found: list[str | None] = [None] * len(lines)
+    for rank in sorted(set(ranks)):
+        missing = [index for index, image in enumerate(found) if image is None]
+        among = [image for image, own in zip(images, ranks, strict=True) if own == rank and missing]
+        for index, image in zip(missing, locate([wanted[i] for i in missing], among, not are_files), strict=True):
+            found[index] = image
+    if not are_files:
+        return found
+    known = set(images)
     written = (os.path.normpath(os.path.join(folder, line.replace("\\", "/"))) for line in lines)  # noqa: PTH118
     return [
         path if path in known or Path(path).is_file() else image for path, image in zip(written, found, strict=True)
@@ -91,13 +102,13 @@ def config_lists(file: Path, config: dict[str, Any], tree: Tree) -> Lists:
         if not role_of(name) or not value or value in ("null", "~"):
             continue
         entries = [str(entry).replace("\\", "/") for entry in (value if isinstance(value, list) else [value])]
-        places = [_as_written(file, config, entry) or _guessed(file, entry) for entry in entries]
-        for entry, place in zip(entries, places, strict=True):
+        targets = [_as_written(file, config, entry) or _guessed(file, entry) for entry in entries]
+        for entry, place in zip(entries, targets, strict=True):
             # A guess must not put one folder in the place of two.
             if place and taken.setdefault(place, entry) != entry and role_of(name) == "train":
                 raise UserError(f"{file}: '{entry}' and '{taken[place]}' both lead to {place}. Correct their paths.")
-        if all(places):
-            lists[name] = [image for place in filter(None, places) for image in _images_in(place, images)]
+        if all(targets):
+            lists[name] = [image for place in filter(None, targets) for image in _images_in(place, images)]
         elif role_of(name) == "train":
             raise UserError(f"{file}: cannot find '{name}: {value}'. Give its path from this file's folder.")
         else:  # Roboflow lists all three splits, also those it did not export

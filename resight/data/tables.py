@@ -48,7 +48,8 @@ class Table(NamedTuple):
     @classmethod
     def _at(cls, file: str, line: str, delimiter: str) -> "Table":
         with Path(file).open(encoding="utf-8-sig", errors="replace") as lines:
-            number = next((number for number, text in enumerate(lines, 1) if text.strip() == line.strip()), 1)
+            matches = ((number, text) for number, text in enumerate(lines, 1) if text.strip() == line.strip())
+            number, line = next(matches, (1, line))  # with the tab before a first column that has no name
         return cls(file, [cell.strip() for cell in next(_reader([line], delimiter))], delimiter, number)
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import ExifTags, Image
 from resight_tools.check_data import main
 from torchvision.ops import box_iou
 
@@ -145,3 +146,27 @@ def test_help_needs_no_torch():
     code = "import sys; sys.modules['torch'] = None; from resight_tools.check_data import main; main(['--help'])"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert "--split" in done.stdout and not done.stderr
+
+
+def test_the_account_covers_what_no_split_holds_and_counts_turned_images(tmp_path, check, capsys):
+    voc(tmp_path / "data/train/a.png", 0)
+    voc(tmp_path / "data/train/resized.png", 1, size=(30, 40))
+    voc(tmp_path / "data/loose.png", 2)
+    voc(tmp_path / "data/val/turned.jpg", 3)
+    image(tmp_path / "data/val/bare.png", 4)
+    (exif := Image.Exif())[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (60, 80)).save(tmp_path / "data/val/turned.jpg", exif=exif)
+    account = check()[0]["account"]
+    assert (account["images"]["with boxes"], sum(account["images"].values())) == (2, 5)
+    assert account["boxes"] == {"used": 2, "left out with their image": 2}
+    printed = capsys.readouterr().out
+    assert "Boxes: 2 used; 2 left out with their image." in printed and "Images with EXIF rotation: 1" in printed
+
+
+def test_annotations_in_an_unknown_format_are_not_taken_for_class_folders(tmp_path, check, capsys):
+    for seed, day in enumerate(["monday", "friday"]):
+        image(tmp_path / f"data/{day}/a.png", seed)
+    (tmp_path / "data/export.ndjson").write_text('{"objects": [{"bounding_box": {"top": 1}}]}')
+    with pytest.raises(SystemExit, match="2"):
+        check()
+    assert "cannot read the annotations in" in (error := capsys.readouterr().err) and "export.ndjson" in error

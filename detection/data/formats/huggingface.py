@@ -1,5 +1,6 @@
 """The metadata.jsonl of a Hugging Face image folder."""
 
+import io
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from detection.data.classes import clean_name
+from detection.data.classes import clean_name, id_key
 from detection.data.formats.parsing import decode_json
 from detection.data.sheet import CROWD, Format, Sheet
 from resight.files import read_text
@@ -41,7 +42,7 @@ def recognises(file: str, head: bytes) -> bool:
 
 def parse(file: str, sheet: Sheet) -> None:
     sheet.classes = sheet.classes or _card_classes(Path(file))
-    for sheet.line, line in enumerate(read_text(Path(file)).split("\n"), 1):
+    for sheet.line, line in enumerate(io.StringIO(read_text(Path(file)), newline=None), 1):
         if not line.strip():
             continue
         row = decode_json(line, _Row, f"{file}, line {sheet.line}", EXPECTED)
@@ -58,7 +59,7 @@ def _parse_objects(objects: _Columns, sheet: Sheet) -> None:
     if not len(labels) == len(boxes) == len(crowds) or any(isinstance(box, float) or len(box) != 4 for box in boxes):
         raise sheet.fault(f"needs one class for each bbox of four numbers. It should hold {EXPECTED}.")
     for label, box, crowd in zip(labels, boxes, crowds, strict=True):
-        sheet.box(label, box, CROWD if crowd else 0)  # type: ignore[arg-type]
+        sheet.box(id_key(label), box, CROWD if crowd else 0)  # type: ignore[arg-type]
 
 
 def _card_classes(file: Path) -> dict[int | str, str]:

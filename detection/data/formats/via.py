@@ -86,16 +86,17 @@ def _from_table(file: str, sheet: Sheet) -> Iterator[tuple[str, list[_Region]]]:
 
 
 def _parse_shape(shape: _Shape, label: str, place: int, sheet: Sheet) -> None:
-    if shape.name == "rect":
+    kind = shape.name.strip().lower()
+    if kind == "rect":
         sheet.box(label, (shape.x, shape.y, shape.width, shape.height))
-    elif shape.name in ("polygon", "polyline"):  # a polygon that was finished without closing it is a polyline
+    elif kind in ("polygon", "polyline"):  # a polygon that was finished without closing it is a polyline
         sheet.outline(label, shape.all_points_x, shape.all_points_y)
-    elif shape.name == "circle":
+    elif kind == "circle":
         sheet.outline(label, *around_ellipse(shape.cx, shape.cy, shape.r, shape.r))
-    elif shape.name == "ellipse":
+    elif kind == "ellipse":
         sheet.outline(label, *around_ellipse(shape.cx, shape.cy, shape.rx, shape.ry, math.degrees(shape.theta)))
     else:
-        sheet.drop("being a point or a line", label, place)
+        sheet.drop(f"being a {kind!r}", label, place)
 
 
 FORMAT = Format(
