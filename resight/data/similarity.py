@@ -8,7 +8,7 @@ LIGHTING = 2.0  # the blur, in thumbnail pixels, that is taken away as lighting
 NOISE = 0.08  # a difference from the background that is smaller than this share of an image's contrast is none
 IMAGES_FOR_BACKGROUND = 500
 BLOCK = 2048  # images that are all compared with each other
-SEARCHES = 3
+SEARCHES = 6
 NEIGHBOURS = 8
 
 
