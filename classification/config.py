@@ -41,7 +41,7 @@ class AugmentationOptions(Options):
     min_area: Annotated[Share, Needs("crop", "area")] = 0.08
     """The least share of the image that a box covers."""
     flip: bool = True
-    """Mirror half of the images. Turn it off where left and right matter, as in text."""
+    """Random horizontal flip of half of the images. On unless some classes are each other's mirror images."""
     colour_noise: NonNegativeFloat = 0
     """Standard deviation of AlexNet's PCA lighting noise, which is 0.1 in the papers."""
     mixup: NonNegativeFloat = 0

@@ -174,7 +174,7 @@ class AugmentationOptions(Options):
     scale_jitter: tuple[PositiveFloat, PositiveFloat] = (1, 1)
     """Multi-scale training: the range of a random factor on --size."""
     mirror: bool = True
-    """Random horizontal flip of half of the images."""
+    """Random horizontal flip of half of the images. On unless some classes are each other's mirror images."""
     upend: bool = False
     """Random vertical flip of half of the images, for aerial and microscope images."""
     colour_jitter: Fraction = 0

@@ -19,6 +19,8 @@ class Framing:
     image_size: int
     crop_fraction: float = 0.875
     interpolation: str = "bilinear"
+    mirrored: bool = True
+    """Whether it was trained on mirror images too, and so may be shown them."""
 
     @property
     def short_side(self) -> int:
@@ -38,7 +40,7 @@ class Framing:
         else:
             copies = [self.scaled(image, round(size * scale)) for scale in INCEPTION_SCALES]
             views = [view for copy in copies for square in _three_squares(copy) for view in self._six_views(square)]
-        return [either for view in views for either in (view, view[:, ::-1])]
+        return [either for view in views for either in (view, view[:, ::-1])] if self.mirrored else views
 
     def square(self, image: np.ndarray) -> np.ndarray:
         """The central square, at the scale of testing."""

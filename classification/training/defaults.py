@@ -6,6 +6,7 @@ from typing import Any
 
 from classification.config import TrainConfig
 from classification.data import Split
+from classification.data.mirroring import may_mirror
 from classification.model import PIXEL_MEAN, architecture, framing_of
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import starting_weights
@@ -51,6 +52,8 @@ def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> 
         if config.given("pixel_mean") and not (config.pixel_mean or config.resume):
             raise UserError(f"{weights.source}: was trained with a mean image, which stays. Give --pixel-mean.")
         choices["pixel_mean"] = True
+    if not config.given("flip"):
+        choices["flip"] = may_mirror(train)
     # Set even where a recipe says null.
     settled: dict[str, Any] = {"backbone": backbone, "backbone_options": options}
     settled |= {"train_split": train.name, "val_split": val.name}

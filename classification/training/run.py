@@ -117,7 +117,7 @@ def _fingerprint(split: Split) -> Fingerprint:
 def _starting_model(config: TrainConfig, weights: Weights | None, training: Split) -> Model:
     assert config.backbone is not None
     framing = framing_of(weights, config.backbone, config.backbone_options)
-    framing = replace(framing, image_size=config.size, crop_fraction=config.crop_fraction)
+    framing = replace(framing, image_size=config.size, crop_fraction=config.crop_fraction, mirrored=config.flip)
     normalise = Normalise.of(weights) if weights else None
     if normalise is None or (config.pixel_mean and normalise.pixel_mean is None):
         pixels = _some_pixels(training, framing)

@@ -7,10 +7,15 @@ import numpy as np
 from detection.data.annotations import Annotations
 from resight.data import mirroring
 from resight.data.images import read_image
+from resight.options import Options
 from resight.runtime.threads import attempt
 
 MIN_SIDE = 6  # pixels: a smaller box shows no shape
 PER_IMAGE = 4  # of one class
+
+
+def with_mirroring[Config: Options](config: Config, training: Annotations) -> Config:
+    return config if config.given("mirror") else config.changed(mirror=may_mirror(training))
 
 
 def may_mirror(split: Annotations) -> bool:

@@ -63,6 +63,8 @@ class Detector(Predictor[Detections]):
     """What each member was validated on."""
     exported: str | None = None
     """The ONNX file that runs, if one does. Most options are fixed in it."""
+    mirrored: bool = True
+    """Whether every member was trained on mirror images too."""
     members: Members = ()
 
     @classmethod
@@ -86,8 +88,8 @@ class Detector(Predictor[Detections]):
             saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
             loaded.append((runtime.place(model.build()), saved, model.architecture.classes))
         members = members_of(loaded, match_classes)
-        validated = [model.validated for model in models]
-        return replace(cls.of(members, runtime), validated=validated).with_options(**options)
+        validated, mirrored = [model.validated for model in models], all(model.mirrored for model in models)
+        return replace(cls.of(members, runtime), validated=validated, mirrored=mirrored).with_options(**options)
 
     @classmethod
     def of(cls, members: Members, runtime: Runtime) -> Self:
@@ -108,6 +110,10 @@ class Detector(Predictor[Detections]):
     def with_options(self, **options: Any) -> Self:
         """The same networks, tested another way."""
         chosen = DetectorOptions(**(self.options.model_dump() | options))
+        if chosen.flip and not self.mirrored:
+            raise UserError(
+                "This model was trained without mirroring, so may misread a mirror image. Leave --flip out."
+            )
         if self.exported:
             require_unchanged(self.options, chosen, self.exported)
         elif chosen.only(DeviceOptions) != self.options.only(DeviceOptions):

@@ -53,7 +53,7 @@ class WindowOptions(InputOptions):
     zoom: tuple[PositiveFloat, PositiveFloat] = (0.75, 1.4)
     """Scale jitter: the range of an image's short side, in multiples of --size, before the RPN's crop is taken."""
     mirror: bool = True
-    """Random horizontal flip of half of the crops and regions."""
+    """Random horizontal flip of half of the crops. On unless some classes are each other's mirror images."""
 
 
 class TrainConfig(WindowOptions, SearchOptions, LoopOptions):

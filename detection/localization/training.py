@@ -17,6 +17,7 @@ import backbones
 from detection.data import Annotations, read_training
 from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
+from detection.data.mirroring import with_mirroring
 from detection.evaluation.running import batches_of
 from detection.localization.config import (
     InputOptions,
@@ -69,6 +70,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     examples = len(Examples.of(training).images)
     check_sizes(training)
     check_sizes(validation)
+    given = with_mirroring(given, training)
     weights = weights_for(given, runtime.on_cpu)
     weights = backbone_of(weights) if weights and is_localizer(weights) else weights
     settled, backbone = starting_backbone(given, weights, runtime.on_cpu)

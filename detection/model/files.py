@@ -23,6 +23,8 @@ class SavedDetector(NamedTuple):
     validated: Validated | None
     tensors: Mapping[str, Tensor]
     source: str
+    mirrored: bool = True
+    """Whether it was trained on mirror images too."""
 
     @classmethod
     def of(cls, weights: Weights) -> "SavedDetector":
@@ -34,7 +36,15 @@ class SavedDetector(NamedTuple):
         except (KeyError, TypeError, UserError) as error:
             raise UserError(f"{source}: its description is damaged ({error}). Copy the file again.") from None
         validated = Validated.of(description)
-        return cls(architecture, output, description.get("threshold"), validated, tensors, source)
+        return cls(
+            architecture,
+            output,
+            description.get("threshold"),
+            validated,
+            tensors,
+            source,
+            description.get("mirrored", True),
+        )
 
     def build(self) -> FasterRCNN:
         network = FasterRCNN(self.architecture)
@@ -54,11 +64,11 @@ def save_detector(
     output: OutputOptions,
     threshold: float | None = None,
     validated: Validated | None = None,
+    mirrored: bool = True,
 ) -> None:
     description = {"architecture": network.architecture.model_dump(), "output": output.only(OutputOptions).model_dump()}
-    write_model(
-        path, network.state_dict(), {"task": "detection", **description, "threshold": threshold, "validated": validated}
-    )
+    facts = {"threshold": threshold, "validated": validated, "mirrored": mirrored}
+    write_model(path, network.state_dict(), {"task": "detection", **description, **facts})
 
 
 def load_all(network: nn.Module, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:

@@ -13,6 +13,7 @@ from detection.config import AugmentationOptions, DetectorOptions, OutputOptions
 from detection.data import Annotations, read_training
 from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
+from detection.data.mirroring import with_mirroring
 from detection.evaluation.running import detect_split
 from detection.evaluation.scoring import Evaluation, scored
 from detection.inference.detector import detector_of
@@ -57,6 +58,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     )
     check_sizes(training)
     check_sizes(validation)
+    given = with_mirroring(given, training)
     config, network = starting_network(given, training, validation, runtime.on_cpu)
     run.begin(config, fingerprint(training), fingerprint(validation))
     keep_holdout(given.out, validated, validation.files.tolist())
@@ -72,7 +74,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),
         save=lambda model, path, scores: save_detector(
-            path, model, config, scores.threshold if scores else None, validated
+            path, model, config, scores.threshold if scores else None, validated, config.mirror
         ),
         metric="AP" if config.metric == "coco" else "mAP",
         backbone_lr=config.backbone_lr,

@@ -32,6 +32,7 @@ ADDED_OPTIONS: list[tuple[int, str, Any, In]] = [
     (2, "light", False, In.DETECTION_RUN | In.ARCHITECTURE),
     (2, "shared_boxes", False, In.DETECTION_RUN | In.ARCHITECTURE),
     (2, "anchor_ious", [0.3, 0.7], In.DETECTION_RUN),
+    (3, "mirrored", True, In.CLASSIFIER),
 ]
 
 # The format that renamed tensors, their task, a pattern for the old names, and its replacement.
