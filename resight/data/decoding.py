@@ -71,8 +71,9 @@ def from_pillow(image: Image.Image) -> np.ndarray:
 def upright_size(file: IO[bytes]) -> tuple[int, int] | None:
     """(height, width), if the header tells."""
     try:
-        header = _open(file)
-        return header and (header.size if _orientation(header, file) in TURNED else (header.height, header.width))
+        if (header := _open(file)) is None:
+            return None
+        return header.size if _orientation(header, file) in TURNED else (header.height, header.width)
     except DAMAGE:
         return None
 

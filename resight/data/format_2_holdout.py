@@ -26,7 +26,8 @@ def by_stem(files: Sequence[str], has_objects: np.ndarray) -> np.ndarray:
 
 def by_name(files: Sequence[str], labels: np.ndarray) -> np.ndarray:
     """[N] mask of the classification images to hold out: a share of each class."""
-    order = np.lexsort(([hashlib.sha1(os.fsencode(file.rpartition("/")[2])).digest() for file in files], labels))
+    hashes = np.array([hashlib.sha1(os.fsencode(file.rpartition("/")[2])).digest() for file in files])
+    order = np.lexsort((hashes, labels))
     held = np.zeros(len(files), bool)
     for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         held[members[: max(round(SHARE * len(members)), int(len(members) > 1))]] = True
