@@ -43,6 +43,10 @@ class Backbone(nn.Module):
             maps.append(stage(maps[-1]))
         return maps[1:]
 
+    def region_stage(self) -> nn.Module:
+        """The last stage, made ready to run on a C4 detector's pooled regions."""
+        return self.stages[-1]
+
     def head(self, last_map: Tensor) -> Tensor:
         """[B, channels, h, w] -> logits [B, classes]."""
         return self.fc(global_average(last_map))

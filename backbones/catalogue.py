@@ -8,6 +8,7 @@ from typing import Any
 from backbones.base import Backbone
 from backbones.inception import Inception
 from backbones.resnet import basic_resnet, bottleneck_resnet
+from backbones.vgg import VGG
 
 Builder = Callable[..., Backbone]
 
@@ -65,6 +66,8 @@ def built_in() -> Iterator[tuple[str, Builder]]:
         yield f"inception_v{version}", inception
         for resolution in (151, 79):
             yield f"inception_v{version}_{resolution}", partial(inception, resolution=resolution)
+
+    yield "vgg16", VGG
 
     for depth, stem in (29, "3x3"), (50, "7x7"):
         layout: dict[str, Any] = {"blocks": BLOCKS[depth], "stem": stem}

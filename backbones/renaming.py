@@ -39,6 +39,14 @@ _INCEPTION: list[Rule] = [
     (r"^AuxLogits\.conv1\.", "auxiliary.hidden."),
     (r"^AuxLogits\.", "auxiliary."),
 ]
+_VGG_CONVS = {0: "stem.0", 2: "stem.1", 5: "stem.3", 7: "stem.4"}
+_VGG_CONVS |= {10 + 7 * stage + 2 * place: f"stages.{stage}.{place + 1}" for stage in range(3) for place in range(3)}
+_VGG16: list[Rule] = [
+    *((rf"^features\.{number}\.", f"{name}.conv.") for number, name in _VGG_CONVS.items()),
+    (r"^(classifier\.0|pre_logits\.fc1)\.", "stages.3.1.conv."),
+    (r"^(classifier\.3|pre_logits\.fc2)\.", "stages.3.3.conv."),
+    (r"^(classifier\.6|head\.fc)\.", "fc."),
+]
 
 
 def native_keys(state_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -49,7 +57,13 @@ def native_keys(state_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
         rules = _INCEPTION
     elif any(key.startswith("layer1.") for key in keys):
         rules = _RESNET + (_BOTTLENECK if any(".conv3." in key for key in keys) else _BASIC)
+    elif "features.28.weight" in keys:
+        rules = _VGG16
     for pattern, replacement in rules:
         rename = re.compile(pattern).sub
         keys = [rename(replacement, key) for key in keys]
-    return dict(zip(keys, state_dict.values(), strict=True))
+    tensors = dict(zip(keys, state_dict.values(), strict=True))
+    for key, side in ("stages.3.1.conv.weight", 7), ("stages.3.3.conv.weight", 1):
+        if rules is _VGG16 and key in tensors and tensors[key].ndim == 2:  # torchvision's are linear layers
+            tensors[key] = tensors[key].unflatten(1, (-1, side, side))
+    return tensors

@@ -16,7 +16,7 @@ _HEADS = ("fc.", "auxiliary.")
 _CLASS_LAYERS = ("fc.", "auxiliary.fc.")
 # The nets that torchvision or timm publish, by their number of residual blocks.
 PUBLISHED = {
-    0: ("inception_v3",),
+    0: ("inception_v3", "vgg16"),
     8: ("resnet18",),
     16: ("resnet50", "resnet34", "resnext50", "wide_resnet50", "seresnet50", "res2net50"),
     33: ("resnet101", "wide_resnet101", "resnext101_32x8d", "resnext101_64x4d"),

@@ -61,7 +61,7 @@ class StageHead(RegionHead):
     def __init__(self, backbone: Backbone, architecture: Architecture) -> None:
         shared, last = backbone.specs[-2:]
         super().__init__([shared], architecture, OUTPUT_SIDE * last.stride // shared.stride)
-        self.stage = backbone.stages[-1]
+        self.stage = backbone.region_stage()
         self.width, self.chunk = last.channels, max(1, 2**24 // (last.channels * self.size**2))
 
     def parameter_groups(self) -> ParameterGroups:

@@ -28,7 +28,7 @@ HUB_PREFIX = "hf-hub:"
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
-_PUBLISHED = "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d wide_resnet50_2 inception_v3"
+_PUBLISHED = "resnet18 resnet34 resnet50 resnet101 resnet152 resnext50_32x4d wide_resnet50_2 inception_v3 vgg16"
 IMAGENET_WEIGHTS = {name: f"timm/{name}.tv_in1k" for name in _PUBLISHED.split()}
 IMAGENET_WEIGHTS |= {"resnext50": "timm/resnext50_32x4d.tv_in1k", "wide_resnet50": "timm/wide_resnet50_2.tv_in1k"}
 RETRAINED_WEIGHTS = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resnet34", "resnet50")}
