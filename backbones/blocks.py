@@ -103,50 +103,15 @@ class SelectiveKernel(nn.Module):
         return torch.lerp(far, near, (near_logit - far_logit).sigmoid())  # the softmax of two logits
 
 
-class ReusingUnit(ConvUnit):
-    """RC: a 1×1 that computes m − n channels, which its n input channels follow unchanged.
-
-    With fixed BN, the copy becomes n identity rows of the folded weight. Their arithmetic costs less than the passes
-    over memory that a separate join, sum and ReLU take.
-    """
-
-    def __init__(self, n: int, m: int, stop_gradient: bool, bn: bool, relu: bool) -> None:
-        super().__init__(n, m - n, bn=bn, relu=relu)
-        self.stop_gradient = stop_gradient
-
-    def folded(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        weight, bias = super().folded(dtype)
-        if len(bias) == self.conv.out_channels:  # else it is the kept pair, which has its rows already
-            n = self.conv.in_channels
-            identity = torch.eye(n, dtype=dtype, device=weight.device)[:, :, None, None]
-            weight, bias = torch.cat([weight, identity]), torch.cat([bias, bias.new_zeros(n)])
-            if kept := self._kept():
-                kept.folded = weight, bias
-        return weight, bias
-
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if self.foldable and not (self.stop_gradient and torch.is_grad_enabled()):
-            return super().forward(x, residual)
-        new = self.conv(x) if self.bn is None else self.bn(self.conv(x))
-        if new.requires_grad:
-            # The join hands back a strided slice of its gradient, on which BN's backward is far slower.
-            new.register_hook(torch.clone)
-        return _close(torch.cat([new, x.detach() if self.stop_gradient else x], 1), residual, self.relu)
-
-
-def _close(x: Tensor, residual: Tensor | None, relu: bool) -> Tensor:
-    if residual is not None:
-        x = x.add_(residual)
-    return x.relu_() if relu else x
-
-
 class Expansion(nn.Module):
     """A bottleneck's last 1×1, from n channels to m, with the sum that closes the block.
 
     With RC it computes only m − n channels, and its n input channels follow them unchanged.
     """
 
-    def __init__(self, n: int, m: int, rc: Reuse = "none", se: bool = False, preact: bool = False) -> None:
+    def __init__(
+        self, n: int, m: int, rc: Reuse = "none", se: bool = False, preact: bool = False, bn_after_join: bool = False
+    ) -> None:
         super().__init__()
         computed = m if rc == "none" else m - n
         if computed <= 0:
@@ -155,17 +120,41 @@ class Expansion(nn.Module):
                 "Raise output_scale or expansion."
             )
         self.rc, self.relu = rc, not preact
-        self.unit_closes = not se
-        bn, relu = not preact, self.relu and self.unit_closes
-        joins = rc in ("copy", "stop_gradient")
-        self.unit = ReusingUnit(n, m, rc != "copy", bn, relu) if joins else ConvUnit(n, computed, bn=bn, relu=relu)
+        self.unit_closes = rc == "none" and not se
+        self.unit = ConvUnit(n, computed, bn=not (preact or bn_after_join), relu=self.relu and self.unit_closes)
+        self.bn = nn.BatchNorm2d(m) if bn_after_join else nn.Identity()
         self.se = SqueezeExcite(computed if rc == "outside_se" else m) if se else nn.Identity()
+        self.copy_scale: nn.Parameter | None = None
+
+    def silence(self) -> None:
+        """Start with an output of zero, so that the block starts as its shortcut."""
+        if isinstance(self.bn, nn.BatchNorm2d):
+            nn.init.zeros_(self.bn.weight)
+            return
+        nn.init.zeros_(self.unit.conv.weight if self.unit.bn is None else self.unit.bn.weight)
+        if self.rc != "none":  # silencing the middle instead would leave its ReLU without a gradient for good
+            self.copy_scale = nn.Parameter(torch.zeros(self.unit.conv.in_channels))
 
     def forward(self, x: Tensor, residual: Tensor | None) -> Tensor:
         if self.unit_closes:
             return self.unit(x, residual)
-        out = self.se(self.unit(x))
-        return _close(torch.cat([out, x], 1) if self.rc == "outside_se" else out, residual, self.relu)
+        out = self.unit(x)
+        if self.rc == "outside_se":
+            out = self._joined(self.se(out), x)
+        else:
+            out = self.se(out if self.rc == "none" else self.bn(self._joined(out, x)))
+        if residual is not None:
+            out = out.add_(residual)
+        return out.relu_() if self.relu else out
+
+    def _joined(self, new: Tensor, x: Tensor) -> Tensor:
+        if new.requires_grad:
+            # The join hands back a strided slice of its gradient, on which BN's backward is far slower.
+            new.register_hook(torch.clone)
+        copied = x.detach() if self.rc == "stop_gradient" else x
+        if self.copy_scale is not None:
+            copied = copied * self.copy_scale.to(x.dtype)[:, None, None]
+        return torch.cat([new, copied], 1)
 
 
 class BasicBlock(nn.Module):

@@ -74,19 +74,20 @@ def _stem(kind: str, resolution: int) -> list[Entry]:
     return convs if resolution == 79 else [*convs, "max"]
 
 
-def _stages(version: int, linear_first: bool) -> list[list[Entry]]:
+def _stages(version: int, linear_first: bool, modules_17: int) -> list[list[Entry]]:
+    middle = [_REDUCE_35, *map(_module_17, (128, *[160] * (modules_17 - 2), 192))]
     last = [_REDUCE_17, _MODULE_8, _MODULE_8]
     if version == 2:
         return [
             [Conv(80, 3, padded=False)],
             [_halve(192), Conv(288, 3), *[_module_35(3, 64, linear_first)] * 3],
-            [_REDUCE_35, *map(_module_17, (128, 160, 160, 160, 192))],
+            middle,
             last,
         ]
     return [
         [Conv(80), Conv(192, 3, padded=False)],
         ["max", *(_module_35(5, pooled, linear_first) for pooled in (32, 64, 64))],
-        [_REDUCE_35, *map(_module_17, (128, 160, 160, 192))],
+        middle,
         last,
     ]
 
@@ -150,6 +151,7 @@ class Inception(Backbone):
         version: Literal[2, 3],
         stem: Literal["3x3", "7x7"] = "3x3",
         resolution: Literal[299, 151, 79] = 299,
+        modules_17: Annotated[int, Field(ge=2)] = 4,
         linear_first: bool = False,
         auxiliary: Literal["bn", "no_bn", "none"] = "bn",
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.2,
@@ -158,7 +160,7 @@ class Inception(Backbone):
         shrinkage = round(299 / resolution) if dense else 1
         layers, grid = _build(_stem(stem, resolution), Stage(3, shrinkage, shrinkage / 2), dense, width)
         stages, specs = [], []
-        for entries in _stages(version, linear_first):
+        for entries in _stages(version, linear_first, modules_17):
             stage, grid = _build(entries, grid, dense, width)
             stages.append(stage)
             specs.append(grid)

@@ -67,6 +67,7 @@ def bottleneck_resnet(
     se: bool = False,
     preact: bool = False,
     rc: Reuse = "none",
+    rc_bn: Literal["new", "joined"] = "new",
     rc_in_last_block: bool = True,
     output_scale: Multiplier = 1.0,
     width: Multiplier = 1.0,
@@ -75,16 +76,19 @@ def bottleneck_resnet(
     """A net of bottlenecks. The first stage has 256 / `expansion` middle and 256 × `output_scale` output channels."""
     if rc == "outside_se" and not se:
         raise UserError("rc='outside_se' needs a net with squeeze-and-excitation. Set se=true, or use rc='copy'.")
+    if rc_bn == "joined" and (preact or rc not in ("copy", "stop_gradient")):
+        raise UserError("rc_bn='joined' needs rc='copy' or 'stop_gradient', without pre-activation. Leave it out.")
     groups = max(1, round(groups * width))  # a narrower net keeps the width of each group
 
     def block(stage: int, position: int, in_channels: int, out_channels: int, stride: int) -> nn.Module:
         n = scaled(256 * 2**stage / expansion, width)
         reduce_stride, middle_stride = (stride, 1) if stride_in == "1x1" else (1, stride)
         is_last = (stage + 1, position + 1) == (len(blocks), blocks[-1])
+        reuse = rc if rc_in_last_block or not is_last else "none"
         return (PreActivationBottleneck if preact else Bottleneck)(
             ConvUnit(in_channels, n, 1, reduce_stride),
             _middle(middle, n, middle_stride, groups, opens_stage=position == 0),
-            Expansion(n, out_channels, rc if rc_in_last_block or not is_last else "none", se, preact),
+            Expansion(n, out_channels, reuse, se, preact, bn_after_join=reuse != "none" and rc_bn == "joined"),
             make_shortcut(shortcut, in_channels, out_channels, stride, bn=not preact),
         )
 
@@ -139,7 +143,8 @@ def _initialise(net: Backbone, shortcut: Shortcut, zero_init: bool) -> Backbone:
         if shortcut == "none":
             raise UserError("zero_init would silence a net that has no shortcuts. Leave it off for plain nets.")
         for module in net.modules():
-            if isinstance(module, BasicBlock | Expansion):
-                last = module.last if isinstance(module, BasicBlock) else module.unit
-                nn.init.zeros_(last.conv.weight if last.bn is None else last.bn.weight)
+            if isinstance(module, Expansion):
+                module.silence()
+            elif isinstance(module, BasicBlock) and module.last.bn is not None:
+                nn.init.zeros_(module.last.bn.weight)
     return net

@@ -97,6 +97,8 @@ class OutputOptions(Options):
     """NMS IoU threshold, above which the weaker of two detections of a class goes. The paper's is 0.3."""
     max_detections: PositiveInt = 100
     """Detections for each image (maxDets), and the scorer's limit. Raised when the data need it."""
+    refine_above: Fraction = 0.05
+    """--refine takes only regions that score at least this, and near copies once; 0 refines all, as in the paper."""
 
     @property
     def long_side(self) -> int:
@@ -116,8 +118,6 @@ class AdditionOptions(Options):
     """Box refinement and box voting: pool again from each regressed box, then vote."""
     refine_nms: Fraction = 0.3
     """--nms among the old and the refined boxes."""
-    refine_above: Fraction = 0.05
-    """Refine only the regions that score at least this for some class, and near copies once; 0 refines all."""
     multi_scale: bool = False
     """Multi-scale testing: merge each region's features at two adjacent scales by maxout."""
     scales: Sizes | None = None

@@ -19,3 +19,5 @@ warmup: 0
 schedule: plateau
 gamma: 0.1
 decay_epochs: 5
+# After training, BN statistics become plain averages over one pass of the training set. Detectors freeze those.
+recompute_bn: 5005

@@ -9,7 +9,9 @@ anchor_sizes: [64, 128, 256, 512]
 train_split: [train, val1]
 val_split: val2
 metric: ilsvrc-det
-batch_size: 8
+batch_size: 16
+anchors: 128
 lr: 1.0e-3
 steps: 320000
 milestones: [0.75]
+refine_above: 0

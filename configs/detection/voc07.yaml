@@ -11,3 +11,4 @@ lr: 1.0e-3
 steps: 80000
 milestones: [0.75]
 validate_every: 4
+refine_above: 0

@@ -46,7 +46,7 @@ class TorchvisionDetector(nn.Module):
         self.network, self.options, self.classes = network, options, network.architecture.classes
         # A model file doesn't hold its training's counts, but a light model's counts in testing are low too.
         paper = SamplingOptions()
-        counts = {
+        counts: dict[str, Any] = {
             "train_candidates": min(2 * options.candidates, paper.train_candidates),
             "train_proposals": min(options.candidates, paper.train_proposals),
         }

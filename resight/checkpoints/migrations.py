@@ -32,6 +32,7 @@ ADDED_OPTIONS: list[tuple[int, str, Any, In]] = [
     (2, "light", False, In.DETECTION_RUN | In.ARCHITECTURE),
     (2, "shared_boxes", False, In.DETECTION_RUN | In.ARCHITECTURE),
     (2, "anchor_ious", [0.3, 0.7], In.DETECTION_RUN),
+    (3, "refine_above", 0.05, In.DETECTION_RUN | In.DETECTOR_OUTPUT),
     (3, "mirrored", True, In.CLASSIFIER),
 ]
 
@@ -103,7 +104,18 @@ def _unstamped(stored: Mapping[str, Any], source: str) -> tuple[int, dict[str, A
 def _with_added(options: dict[str, Any], version: int, place: In) -> dict[str, Any]:
     # A file of an option's own format lacks it too, if it was written before that format's release.
     added = {name: old for since, name, old, places in ADDED_OPTIONS if since >= version and place & places}
-    return options | {name: old for name, old in added.items() if name not in options}
+    options = options | {name: old for name, old in added.items() if name not in options}
+    return _with_old_backbone(options) if version < 3 and options.get("backbone") else options
+
+
+def _with_old_backbone(options: dict[str, Any]) -> dict[str, Any]:
+    """Two kinds of backbone had other layers before format 3."""
+    name, given = options["backbone"], dict(options.get("backbone_options") or {})
+    if name.startswith("inception_v") and given.get("version", 2 if name.startswith("inception_v2") else 3) == 2:
+        given["modules_17"] = 5
+    if given.get("rc", "copy" if re.match(r"rc(s|se|res2)?_\w+(29|50)$", name) else "none") != "none":
+        given.pop("zero_init", None)  # it only set initial values, where it now adds a scale to RC's copy
+    return options | {"backbone_options": given}
 
 
 def _renamed[T](tensors: Mapping[str, T], version: int, task: str) -> dict[str, T]:

@@ -84,16 +84,15 @@ def test_rc_equals_its_formula_in_outputs_and_gradients(rc, training):
     torch.testing.assert_close(*(torch.autograd.grad(out, inputs, upstream) for out in (actual, expected)))
 
 
-@pytest.mark.parametrize("rc", ["copy", "stop_gradient"])
-@torch.no_grad()
-def test_rc_with_fixed_weights_is_one_convolution(rc, monkeypatch):
-    expand = Expansion(4, 16, rc).eval()
-    copy_layers([(expand.unit.bn, nn.BatchNorm2d(12))])
+@pytest.mark.parametrize("bn", ["learning", "eval", "frozen"])
+def test_rc_with_bn_after_the_join_equals_its_formula(bn):
+    expand = backbones.create("rc_resnet29", width=1 / 16, rc_bn="joined").stages[0][0].expand.train(bn == "learning")
+    reference = nn.BatchNorm2d(16).train(bn == "learning")
+    copy_layers([(expand.bn, reference)])
+    if bn == "frozen":
+        backbones.freeze_bn(expand)
     x, residual = torch.randn(2, 4, 3, 3), torch.randn(2, 16, 3, 3)
-    expected = F.relu(torch.cat([expand.unit.bn(expand.unit.conv(x)), x], 1) + residual)
-    backbones.fix_weights(expand)
-    torch.testing.assert_close(expand(x, residual), expected)
-    monkeypatch.delattr(torch, "cat")  # from the second call on, nothing is joined
+    expected = F.relu(reference(torch.cat([expand.unit.conv(x), x], 1)) + residual)
     torch.testing.assert_close(expand(x, residual), expected)
 
 

@@ -23,7 +23,7 @@ def narrow(name, **options):
 def test_trains_and_its_saved_weights_run_in_the_dense_form(name):
     torch.manual_seed(0)
     net = narrow(name, num_classes=5)
-    side = 80 if "inception" in name else 24
+    side = 80 if "inception" in name else 32 if name == "vgg16" else 24
     logits, auxiliary = net.logits_with_auxiliary(torch.randn(3, 3, side, side))
     assert logits.shape == (3, 5)
     assert (auxiliary is not None) == ("inception" in name)
@@ -108,11 +108,22 @@ def test_pre_activation_blocks_are_not_offered_for_finishing():
     assert not any(isinstance(module, Bottleneck) for module in narrow("preact_resnet29").modules())
 
 
-@pytest.mark.parametrize("name", ["resnet20", "seresnet29", "preact_resnet29"])
-def test_zero_init_starts_blocks_as_the_identity(name):
-    net = narrow(name, zero_init=True)
-    x = torch.rand(2, net.specs[0].channels, 4, 4)
-    assert torch.equal(net.stages[0][1](x), x)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *[(name, {}) for name in ("resnet20", "seresnet29", "preact_resnet29", "rc_preact_resnet29")],
+        *[(name, {}) for name in ("rc_resnet29", "rcs_resnet29", "rc_seresnet29", "rcse_seresnet29")],
+        ("rc_resnet29", {"rc_bn": "joined"}),
+    ],
+)
+def test_zero_init_starts_blocks_as_the_identity_and_they_learn(name, options):
+    torch.manual_seed(0)
+    net = narrow(name, zero_init=True, **options)
+    block, x = net.stages[0][1], torch.rand(2, net.specs[0].channels, 4, 4)
+    assert torch.equal(block(x), x)
+    block(x).square().sum().backward()
+    torch.optim.SGD(block.parameters(), 1e-3).step()
+    assert (block(x) != x).sum((0, 2, 3)).all()
 
 
 def test_inception_ablations():

@@ -64,3 +64,28 @@ def test_count_equals_torchs_counter_and_leaves_the_net_alone(training):
     with FlopCounterMode(display=False) as counter:
         net.to("meta").train()(torch.zeros(2, 3, 20, 20, device="meta"))  # it cannot see fused CPU kernels
     assert counter.get_total_flops() == 2 * 2 * macs
+
+
+@pytest.mark.parametrize("fix", [backbones.fix_weights, backbones.freeze_bn])
+@pytest.mark.parametrize(
+    ("name", "options"), [("rc_resnet29", {}), ("rcs_resnet29", {}), ("rc_sknet29", {"rc_bn": "joined"})]
+)
+@torch.no_grad()
+def test_rc_executes_the_macs_that_it_reports_when_its_bn_is_fixed(monkeypatch, name, options, fix):
+    monkeypatch.setattr("backbones.units.can_fuse", lambda x: False)  # the counter cannot see fused kernels
+    net = backbones.create(name, 10, width=1 / 8, **options)
+    _, macs = backbones.count(net, 16)
+    fix(net)
+    with FlopCounterMode(display=False) as counter:
+        net(torch.zeros(1, 3, 16, 16))
+    assert counter.get_total_flops() == 2 * macs
+
+
+def test_inception_v2_is_under_the_papers_25_million_parameters():
+    parameters, macs = backbones.count(on_meta("inception_v2", auxiliary="none"), 299)
+    assert (round(parameters / 1e6, 2), round(macs / 1e9, 2)) == (24.26, 5.86)
+
+
+def test_vgg16_is_the_published_size():
+    parameters, macs = backbones.count(on_meta("vgg16"), 224)
+    assert (parameters, round(macs / 1e7)) == (138_357_544, 1547)  # torchvision's figures

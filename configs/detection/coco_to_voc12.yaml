@@ -1,0 +1,14 @@
+# He et al. 2015, Table 11, "baseline+++": a COCO detector fine-tuned on 07++12. Give it as --weights,
+# and a VOCdevkit folder as --data. Test with --refine --multi-scale.
+# Every labelled image is trained on, so the validation scores only show that training works.
+defaults: paper
+context: true
+train_split: [VOC2007/trainval, VOC2007/test, VOC2012/trainval]
+val_split: VOC2012/val
+metric: voc12
+batch_size: 2
+lr: 1.0e-3
+steps: 80000
+milestones: [0.75]
+validate_every: 4
+refine_above: 0
