@@ -1,5 +1,6 @@
 """Reading text as users save it, and writing files that are either whole or absent."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Any
 import yaml
 
 from resight.errors import UserError
+from resight.outputs import make_room
 
 MAX_YAML_VALUES = 1_000_000
 
@@ -55,12 +57,14 @@ def unused_path(path: Path) -> Path:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` only once it is written and on disk."""
-    scratch = path.with_name(f".{path.stem}.partial{path.suffix}")
+    short = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]  # the name itself may be as long as names get
+    scratch = path.with_name(f".{short}.partial{path.suffix}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield scratch
         with scratch.open("r+b") as file:
             os.fsync(file.fileno())
+        make_room(scratch, path)
         scratch.replace(path)
     except OSError as error:
         raise UserError(

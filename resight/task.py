@@ -23,6 +23,9 @@ class Task(Protocol):
     OPTIONS: Collection[str]
     """The options of evaluate, predict and export that this task takes."""
 
+    RESULT_FILES: Collection[str]
+    """What `evaluate` writes for a model."""
+
     def owns(self, weights: Weights) -> bool: ...
 
     def check(self, data: Path, split: str | None, reading: Any) -> DataCheck: ...

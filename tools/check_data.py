@@ -14,7 +14,8 @@ from detection.data.recognising import has_annotations
 from resight.errors import UserError
 from resight.files import write_json
 from resight.options import JsonOptions, cli, flag
-from resight.options.reading import LabelOptions, ReadingOptions
+from resight.options.reading import ReadingOptions
+from resight.outputs import protected
 
 log = logging.getLogger("resight")
 
@@ -31,23 +32,24 @@ class CheckConfig(ReadingOptions, JsonOptions):
 
 
 def check(config: CheckConfig) -> None:
-    """Decode every image, list every fault, and write a page with classes, sizes, anchors and augmented samples."""
+    """Decode every image, list every fault, and write a page with classes, sizes, anchors and augmented samples.
+
+    example:
+      resight check-data --data my-export --out check.html
+    """
     data = config.data.expanduser()
-    config.check_json("problems")
     if config.out and config.out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {config.out}: the page needs a file name that ends in .html.")
-    reading = config.only(ReadingOptions)
-    if not published_layout(data) and has_annotations(data):
-        result = detection.check(data, config.split, reading)
-    elif foreign := config.given(*ReadingOptions.model_fields).keys() - LabelOptions.model_fields.keys():
+    task = detection if not published_layout(data) and has_annotations(data) else classification
+    if foreign := config.given(*ReadingOptions.model_fields).keys() - task.OPTIONS:
         raise UserError(f"{data}: has no boxes, so {flag(min(foreign))} does not apply. Leave it out.")
-    else:
-        result = classification.check(data, config.split, reading)
-    result.print()
-    if config.json:
-        write_json(config.json, result.as_json(), indent=2)
-    page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
-    result.write_page(page)
+    with protected([config.json, config.out], [data]):
+        result = task.check(data, config.split, config.only(ReadingOptions))
+        result.print()
+        if config.json:
+            write_json(config.json, result.as_json(), indent=2)
+        page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
+        result.write_page(page)
     log.info("Wrote %s", page)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from resight.options import Options, cli
+from resight.outputs import protected
 from resight.report import comparison
 
 
@@ -19,11 +20,16 @@ class CompareOptions(Options):
 
 
 def compare(options: CompareOptions) -> None:
-    """Print runs' final scores, with the mean ± standard deviation of those that differ only in their seed."""
-    compared = comparison.compare(options.runs)
-    compared.print()
-    if options.out:
-        compared.plot(options.out)
+    """Print runs' final scores, with the mean ± standard deviation of those that differ only in their seed.
+
+    example:
+      resight compare runs/* --out curves.png
+    """
+    with protected([options.out]):
+        compared = comparison.compare(options.runs)
+        compared.print()
+        if options.out:
+            compared.plot(options.out)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -35,10 +35,14 @@ class Config(DeviceOptions):
 
 
 def demo(config: Config) -> None:
-    """Draw a data set, pretrain an RC backbone, train a detector on it, score it and draw its detections."""
+    """Draw a data set, pretrain an RC backbone, train a detector on it, score it and draw its detections.
+
+    example:
+      resight demo --out demo
+    """
     out = config.out or unused_path(Path("runs/demo"))
-    if out.is_dir() and any(out.iterdir()):
-        raise UserError(f"{out}: is not empty. Choose another --out.")
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out}: is not an empty folder. Choose another --out.")
     print(f"Drawing shapes among clutter into {out}. These images are generated, not photographs.", flush=True)
     rng = np.random.default_rng(0)
     for split, images in SHAPES_PER_CLASS.items():

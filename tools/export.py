@@ -4,13 +4,15 @@ __lazy_modules__ = ["resight_tools.tasks"]
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from resight_tools.tasks import find_task
 
-from detection.config import ExportOptions
+from detection.config import ExportOptions, OutputOptions
 from resight.errors import UserError
 from resight.options import Options, cli
 from resight.options.reading import ReadingOptions
+from resight.outputs import protected
 
 
 class Inputs(Options):
@@ -27,15 +29,20 @@ class Inputs(Options):
 
 
 class Config(ReadingOptions, ExportOptions, Inputs):
-    pass
+    from_model: ClassVar = tuple(OutputOptions.model_fields)
 
 
 def export(config: Config) -> None:
-    """Write a detector or a classifier as one ONNX file for any image size, checked against the PyTorch model."""
+    """Write a detector or a classifier as one ONNX file for any image size, checked against the PyTorch model.
+
+    example:
+      resight export --model run --out detector.onnx --int8 --data my-export
+    """
     if config.int8 and not config.data:
         raise UserError("--int8 needs --data: it measures the network's activations on training images.")
-    task, (model,), options = find_task([config.model], config.given_beyond(Inputs))
-    task.export(model, config.out, config.data, config.data if config.int8 else None, **options)
+    with protected([config.out], [config.model, config.data]):
+        task, (model,), options = find_task([config.model], config.given_beyond(Inputs))
+        task.export(model, config.out, config.data, config.data if config.int8 else None, **options)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -23,7 +23,11 @@ class ModelOptions(Options):
 
 
 def models(options: ModelOptions) -> None:
-    """List the backbones, with their parameters, the multiply-accumulates of one image, and their ImageNet weights."""
+    """List the backbones, with their parameters, the multiply-accumulates of one image, and their ImageNet weights.
+
+    example:
+      resight models --match resnet
+    """
     import torch
 
     import backbones

@@ -4,14 +4,16 @@ __lazy_modules__ = ["resight_tools.tasks", "resight.prediction.media"]
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import ClassVar
 
 from resight_tools.tasks import find_task
 
 from classification.config import ViewOptions
-from detection.config import DetectorOptions
-from detection.localization.config import StageOptions
+from detection.config import DetectorOptions, OutputOptions
+from detection.localization.config import SearchOptions, StageOptions
 from resight.files import unused_path
 from resight.options import Options, cli
+from resight.outputs import protected
 from resight.prediction.media import annotate
 
 
@@ -31,6 +33,8 @@ class Inputs(Options):
 class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
     """A localizer's classes"""
 
+    from_model: ClassVar = (*OutputOptions.model_fields, *SearchOptions.model_fields)
+
     classifier: tuple[str, ...] = ()
     """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
@@ -39,7 +43,8 @@ def predict(config: Config) -> None:
     """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses."""
     task, models, options = find_task(config.model, config.given_beyond(Inputs))
     annotator, out = task.predict(models, **options), config.out or unused_path(Path("runs/predictions"))
-    annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out)
+    with protected([out / "predictions.json"], config.source):
+        annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

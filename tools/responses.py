@@ -20,6 +20,7 @@ from resight.checkpoints.weights import read_weights
 from resight.console import print_table
 from resight.options import DeviceOptions, cli
 from resight.options.reading import LabelOptions
+from resight.outputs import protected
 from resight.runtime.devices import Runtime
 
 
@@ -39,13 +40,18 @@ class ResponseOptions(LabelOptions, DeviceOptions):
 
 
 def responses(options: ResponseOptions) -> None:
-    """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU."""
-    split = DataSet(options.data, options).for_scoring(options.split).sample(options.images)
-    runtime = Runtime.choose(options)
-    found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}
-    rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]
-    print_table(["Model", "3×3 layers", "Mean response"], rows)
-    plot_responses(options.out, found)
+    """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU.
+
+    example:
+      resight responses --model plain residual --data cifar10 --out responses.png
+    """
+    with protected([options.out], options.model):
+        split = DataSet(options.data, options).for_scoring(options.split).sample(options.images)
+        runtime = Runtime.choose(options)
+        found = {source: layer_responses(Model.of(read_weights(source)), split, runtime) for source in options.model}
+        rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]
+        print_table(["Model", "3×3 layers", "Mean response"], rows)
+        plot_responses(options.out, found)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -72,7 +72,8 @@ def ablate(
         raise UserError(f"--ablate turns {' and '.join(sorted(fixed))} on in turn. Leave that option out.")
     scoring, reading = ScoringOptions.taken_from(options), ReadingOptions.taken_from(options)
     further, models = [name for name in ADDITIONS if options.pop(name, False)], read_models(model)
-    _, truth = prepare(models, data, split, reading, **options)
+    threshold = options.pop("threshold", None)
+    whole, truth = prepare(models, data, split, reading, **options)
     with_context = [weights for weights in models if SavedDetector.of(weights).architecture.context]
 
     def row(name: str, members: Sequence[Weights], **additions: bool) -> Row:
@@ -80,7 +81,8 @@ def ablate(
         detector = fitted_to(Detector.load(members, **options), truth)
         detector.run([np.zeros((*np.minimum(truth.sizes[0], 1000), 3), np.uint8)], {})  # the first call is slow
         predictions, _, seconds = detect_split(detector, truth)
-        return Row(name, scored(truth, predictions, scoring, detector.options.max_detections), seconds)
+        evaluation = scored(truth, predictions, scoring, detector.options.max_detections)
+        return Row(name, replace(evaluation, given_threshold=threshold), seconds)
 
     rows = [row("baseline", models[:1]), row("+ box refinement", models[:1], refine=True)]
     if not with_context:
@@ -96,5 +98,5 @@ def ablate(
         rows.append(row(f"+ ensemble of {len(models)}", models))
     ablation = Ablation(rows)
     if results is not None:
-        write_results(Path(results), ablation.last.predictions, truth)
+        write_results(Path(results), ablation.last.predictions, truth, whole.options.max_detections)
     return ablation

@@ -8,13 +8,13 @@ PROPOSALS_PER_DETECTION = 2
 
 
 def fitted_to(detector: Detector, truth: Annotations) -> Detector:
-    """With room for as many detections as these images need."""
+    """With room for as many detections as these images need. No count is lowered."""
     if "max_detections" in detector.given:
         return detector
     limit = detection_limit(truth)
     raised = {name: count for name, count in counts_for(limit).items() if count > getattr(detector.options, name)}
     given = {name: count for name, count in raised.items() if name not in detector.given and not detector.options.tile}
-    return detector.with_options(**given, max_detections=limit)
+    return detector.with_options(**given, max_detections=max(limit, detector.options.max_detections))
 
 
 def counts_for(detections: int) -> dict[str, int]:

@@ -12,23 +12,24 @@ __lazy_modules__ = [
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from detection.config import ScoringOptions
-from detection.data import Annotations, Predictions, read_predictions, read_split
+from detection.data import Annotations, Predictions
 from detection.data.training_splits import unseen_split
 from detection.diagnosis import best_f1_threshold
 from detection.evaluation.limits import fitted_to
-from detection.evaluation.results import write_results
+from detection.evaluation.results import read_results, write_results
 from detection.evaluation.running import check_classes, detect_split
 from detection.inference.detector import Detector
 from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
+from resight.options import flag
 from resight.options.reading import AS_STATED, PredictionFileOptions, ReadingOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -44,6 +45,7 @@ class Evaluation:
     problems: Sequence[Problem] = ()
     """Images that could not be read, whose objects count as missed. Only validation in training allows any."""
     losses: dict[str, float] = field(default_factory=dict)
+    given_threshold: float | None = None
 
     @property
     def summary(self) -> dict[str, float | None]:
@@ -55,7 +57,9 @@ class Evaluation:
 
     @cached_property
     def threshold(self) -> float | None:
-        """The score from which on detections give the best F1."""
+        """The score from which on detections give the best F1, unless another was given."""
+        if self.given_threshold is not None:
+            return self.given_threshold
         return best_f1_threshold(self.truth, self.predictions)
 
     def print(self) -> None:
@@ -81,20 +85,22 @@ def evaluate(
     scoring, reading = ScoringOptions.taken_from(options), ReadingOptions.taken_from(options)
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")
+    threshold = options.pop("threshold", None)
     if predictions is not None:
-        truth = read_split(Path(data), split, need_images=False, reading=reading)
-        limit, file_options = options.pop("max_detections", None), PredictionFileOptions.taken_from(options)
-        if options:
-            raise UserError(f"{predictions}: is scored as it is, so it takes no {', '.join(options)}.")
-        return scored(truth, read_predictions(Path(predictions), truth, file_options), scoring, limit)
-    assert model is not None
-    detector, truth = prepare(model, data, split, reading, **options)
-    found = detect_split(detector, truth).predictions
-    if results is not None:
-        write_results(Path(results), found, truth)
-        if not truth.labelled:
-            return Evaluation(truth, found, Scores({}, {}, None, {}))
-    return scored(truth, found, scoring, detector.options.max_detections)
+        form = PredictionFileOptions.taken_from(options)
+        if foreign := options.keys() - {"max_detections"}:
+            raise UserError(f"{predictions}: is scored as it is, so it takes no {flag(min(foreign))}.")
+        truth, found, limit = read_results(Path(predictions), Path(data), split, reading, form)
+        limit = options.get("max_detections", limit)
+    else:
+        assert model is not None
+        detector, truth = prepare(model, data, split, reading, **options)
+        found, limit = detect_split(detector, truth).predictions, detector.options.max_detections
+        if results is not None:
+            write_results(Path(results), found, truth, limit)
+            if not truth.labelled:
+                return Evaluation(truth, found, Scores({}, {}, None, {}))
+    return replace(scored(truth, found, scoring, limit), given_threshold=threshold)
 
 
 def prepare(

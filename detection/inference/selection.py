@@ -37,9 +37,13 @@ def select(scored: Scored, image_count: int, options: DetectorOptions) -> list[F
     detections = []
     for image in range(image_count):
         candidates = everything.where((usable & (images == image)).nonzero()[:, 0])
-        survivors = suppress(candidates, options.refine_nms if options.refine else options.nms, options.max_detections)
+        survivors = suppress(candidates, nms_iou(options), options.max_detections)
         detections.append(voted(survivors, candidates) if options.refine else survivors)
     return detections
+
+
+def nms_iou(options: DetectorOptions) -> float:
+    return options.refine_nms if options.refine else options.nms
 
 
 def suppress(found: Found, iou: float, limit: int) -> Found:

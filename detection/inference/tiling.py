@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from detection.config import OutputOptions
-from detection.inference.selection import Found, suppress
+from detection.config import DetectorOptions
+from detection.inference.selection import Found, nms_iou, suppress
 
 EDGE = 2
 """A box this many resized pixels from a tile's inner edge counts as cut by it."""
@@ -27,7 +27,9 @@ def tile_windows(height: int, width: int, tile: int, overlap: float) -> list[tup
     return [(x1, y1, x2, y2) for (y1, y2), (x1, x2) in product(spans(height), spans(width))]
 
 
-def detect_tiled(detect: Callable[[list[np.ndarray]], list[Found]], image: np.ndarray, options: OutputOptions) -> Found:
+def detect_tiled(
+    detect: Callable[[list[np.ndarray]], list[Found]], image: np.ndarray, options: DetectorOptions
+) -> Found:
     assert options.tile
     height, width = image.shape[:2]
     windows = tile_windows(height, width, options.tile, options.tile_overlap)
@@ -47,7 +49,7 @@ def detect_tiled(detect: Callable[[list[np.ndarray]], list[Found]], image: np.nd
     order = scores.argsort(descending=True, stable=True)
     order = order[~sliver[order]]
     joined = _join_pieces(Found(boxes, scores, labels).where(order), seen_in[order], cut[order].any(1))
-    return suppress(joined, options.nms, options.max_detections)
+    return suppress(joined, nms_iou(options), options.max_detections)
 
 
 def _join_pieces(found: Found, seen_in: Tensor, cut: Tensor) -> Found:

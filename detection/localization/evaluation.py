@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.data import Annotations, Predictions, read_predictions, read_split
+from detection.data import Annotations, Predictions
 from detection.data.training_splits import unseen_split
+from detection.evaluation.results import read_results
 from detection.evaluation.running import batches_of, check_classes, relabelling
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
@@ -91,9 +92,8 @@ def evaluate(
     if options and (predictions or isinstance(model, Localizer)):
         raise UserError(f"{predictions or 'A loaded model'}: is scored as it is, so it takes no {', '.join(options)}.")
     if predictions is not None:
-        truth = _with_examples(read_split(Path(data), split, need_images=False, reading=reading))
-        found = read_predictions(Path(predictions), truth, file_options)
-        misses = Misses(oracle_misses(truth, found), top5_misses(truth, found))
+        truth, found, _ = read_results(Path(predictions), Path(data), split, reading, file_options)
+        misses = Misses(oracle_misses(_with_examples(truth), found), top5_misses(truth, found))
         return Evaluation(truth, {Row(Path(predictions).name, "–", "–"): misses}, found, found)
     assert model is not None
     localizer = model if isinstance(model, Localizer) else Localizer.load(model, **options)

@@ -38,9 +38,12 @@ __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "w
 NAME = "localization"
 OPTIONS = {*LocalizerOptions.model_fields, "classifier", "metric", "predictions"}
 OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
+RESULT_FILES = ()
 
 
 def load(source: list[Weights], **options: Any) -> Localizer:
+    if "short_sides" in options and not options.get("dense", True):
+        raise UserError("--short-sides does nothing with --no-dense. Leave one of them out.")
     return Localizer.load(source, **options)
 
 

@@ -4,7 +4,6 @@ import warnings
 from pathlib import Path
 from typing import Literal
 
-from resight.errors import UserError
 from resight.options.declaring import Options
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
@@ -32,9 +31,3 @@ with warnings.catch_warnings(action="ignore"):  # the field hides only a depreca
 
         json: Path | None = None  # type: ignore[assignment]
         """Write the results to this file."""
-
-        def check_json(self, own_key: str) -> None:
-            """--json is easily taken for the place to name a COCO file. Replace only a file with our own key."""
-            content = self.json.read_bytes().strip() if self.json and self.json.is_file() else b""
-            if content and f'"{own_key}"'.encode() not in content:
-                raise UserError(f"{self.json}: holds something else, and --json would overwrite it. Name a new file.")

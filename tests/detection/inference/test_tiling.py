@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from detection.config import OutputOptions
+from detection.config import DetectorOptions
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled, tile_windows
 
@@ -36,5 +36,17 @@ def test_each_object_is_found_once_and_whole(side, seed):
             x, y = left + int(rng.integers(15)), top + int(rng.integers(15))
             image[y : y + side, x : x + side] = 255
             boxes.append([x, y, x + side, y + side])
-    found = detect_tiled(find_blobs, image, OutputOptions(size=100, tile=100, max_detections=999))
+    found = detect_tiled(find_blobs, image, DetectorOptions(size=100, tile=100, max_detections=999))
     assert sorted(found.boxes.tolist()) == sorted(boxes)
+
+
+def test_refined_detections_of_all_tiles_are_merged_with_the_refinements_nms():
+    """Two tiles see one spot, with boxes whose IoU of 0.43 lies between --refine-nms and --nms."""
+    boxes = torch.tensor([[[70.0, 40, 90, 60]], [[10, 48, 30, 68]]])
+
+    def kept(**options):
+        found = [Found(box, torch.tensor([0.9]), torch.tensor([0])) for box in boxes]
+        options = DetectorOptions(tile=100, size=100, **options)
+        return len(detect_tiled(lambda _: found, np.zeros((100, 160, 3), np.uint8), options).scores)
+
+    assert (kept(), kept(refine=True)) == (2, 1)
