@@ -15,7 +15,8 @@ from classification.inference.classifier import Classifier
 from classification.inference.views import MAX_ASPECT, Framing
 from classification.model import Model
 from resight.checkpoints.weights import Source
-from resight.data.splits import HELD_OUT
+from resight.data.holdout import Precedent
+from resight.data.splits import HELD_OUT, Validated
 from resight.errors import UserError
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
@@ -140,5 +141,6 @@ def _trace(network: Model) -> Graph:
 
 def _training_split(dataset: DataSet, trained: dict[str, Any]) -> Split:
     """Without the images that validate the model, or that `evaluate` would score."""
-    names = (trained.get(key) for key in ("train_split", "val_split"))
-    return dataset.for_training(*(name if name in (*dataset.names, HELD_OUT) else None for name in names))[0]
+    names = trained.get("train_split"), trained.get("val_split")
+    train, val = (name if name in (*dataset.names, HELD_OUT) else None for name in names)
+    return dataset.for_training(train, val, Precedent.of(Validated.of(trained)))[0]

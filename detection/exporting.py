@@ -23,8 +23,9 @@ from detection.model.files import SavedDetector, load_all
 from detection.model.network import SLACK
 from detection.model.transform import PAD_TO
 from resight.checkpoints.weights import Source
+from resight.data.holdout import Precedent
 from resight.data.images import read_image
-from resight.data.splits import HOLDOUT
+from resight.data.splits import HOLDOUT, Validated
 from resight.export import resizing
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
@@ -60,8 +61,7 @@ def export(
     if (threshold := reference.options.threshold) is not None and threshold < reference.options.min_score:
         reference = reference.with_options(min_score=threshold)
     chosen = reference.options
-    val_split = saved.validated.split if saved.validated else None
-    files = [] if data is None else _training_files(Path(data), val_split, reading)
+    files = [] if data is None else _training_files(Path(data), saved.validated, reading)
     real = list(_views(exporting.spread(files[1::2] or files, exporting.CHECKED_IMAGES), chosen))
     open_graph = _trace(saved, chosen)
 
@@ -157,10 +157,11 @@ def _with_floor(open_graph: Graph, min_score: float) -> Graph:
     return graph
 
 
-def _training_files(data: Path, val_split: str | None, reading: ReadingOptions) -> list[Path]:
+def _training_files(data: Path, validated: Validated | None, reading: ReadingOptions) -> list[Path]:
     """Images that are in neither the model's validation split nor the data's."""
-    known = val_split and val_split.removesuffix(HOLDOUT) in split_names(data, reading)
-    training, _ = read_training([data], (), val_split if known else None, reading)
+    known = validated and validated.split.removesuffix(HOLDOUT) in split_names(data, reading)
+    val_split = validated.split if validated and known else None
+    training, _ = read_training([data], (), val_split, reading, Precedent.of(validated))
     return [Path(file) for file in training.files.tolist()]
 
 

@@ -60,7 +60,7 @@ class DataSet:
         members = [member for member in map(Validated.of, models) if member and member.is_held_out]
 
         def find(validated: Validated) -> Split:
-            return divide(whole, Precedent(validated.digest, validated.record, binding=True))[1]
+            return divide(whole, Precedent.of(validated, binding=True))[1]
 
         return choose_unseen(self.root, members, find, lambda: divide(whole)[1])
 

@@ -87,7 +87,7 @@ def unseen_split(
         if (whole := validated.split.removesuffix(HOLDOUT)) not in split_names(data, reading):
             return None
         found = read_split(data, whole, reading=reading)
-        return held_out(found, Precedent(validated.digest, validated.record, True)) if validated.is_held_out else found
+        return held_out(found, Precedent.of(validated, binding=True)) if validated.is_held_out else found
 
     if split is None:
         return choose_unseen(data, members, find, lambda: read_split(data, reading=reading))

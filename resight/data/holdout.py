@@ -17,6 +17,7 @@ import numpy as np
 from resight.data.grouping import MAX_SHARE, folder_of, group, place_in_sequence, source_of
 from resight.data.recognition import HELD, NEW, TRAINED, Images, recognise
 from resight.data.similarity import SIDE, thumbnail
+from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.runtime.threads import in_threads
 
@@ -34,6 +35,10 @@ class Precedent(NamedTuple):
     """See `recognition`. Files of formats 1 and 2 have none."""
     binding: bool = False
     """Hold out those images and no others: the run is being resumed, or its model scored."""
+
+    @classmethod
+    def of(cls, validated: Validated | None, binding: bool = False) -> "Precedent":
+        return cls(validated.digest, validated.record, binding) if validated and validated.is_held_out else cls()
 
 
 NO_PRECEDENT = Precedent()

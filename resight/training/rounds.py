@@ -26,9 +26,7 @@ def precedent_of(config: LoopOptions, weights: str) -> Precedent:
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}: damaged. Start a new run with --weights set to this run's model.") from None
     if (path := model_path(weights)).suffix == ".safetensors" and path.is_file():
-        validated = Validated.of(read_model(path).description)
-        if validated and validated.is_held_out:
-            return Precedent(validated.digest, validated.record)
+        return Precedent.of(Validated.of(read_model(path).description))
     return NO_PRECEDENT
 
 
