@@ -25,7 +25,12 @@ def class_folders(root: Path) -> Readers:
 def class_names(root: Path) -> set[str]:
     """The folders that `class_folders` would take for classes."""
     folders = (folder for split in _split_folders(root).values() for folder in subfolders(split))
-    return {folder.name for folder in folders if next(_images_below(folder, root), None)}
+    return {folder.name for folder in folders if _has_images(folder, root)}
+
+
+def _has_images(folder: Path, root: Path) -> bool:
+    with os.scandir(folder) as entries:  # stops at the first, where a walk would list them all
+        return any(is_image(entry.name) for entry in entries) or any(_images_below(folder, root))
 
 
 def _split_folders(root: Path) -> dict[str, Path]:

@@ -132,7 +132,7 @@ class PerImageSet:
             names = {file: Sheet(self.format).parse(file).names[0] for file, image in pairs.items() if not image}
             names = {file: name for file, name in names.items() if name}
             pairs.update(zip(names, locate(list(names.values()), free), strict=True))
-        if pairs and images and not any(pairs.values()):
+        if self.format.background and pairs and images and not any(pairs.values()):
             raise UnmatchedError(
                 f"{self.path}: none of its {len(pairs):,} {self.format.title} files, such as {next(iter(pairs))}, "
                 f"matches the name of an image, such as {images[0]}. Name each file after its image."

@@ -45,7 +45,8 @@ def has_annotations(data: Path) -> bool:
     if path.resolve().parts[-2:] == ("Data", DET):  # its annotations lie in another folder
         return True
     tree = Tree(path.resolve())
-    return next(_formats_in(tree), None) is not None or bool(tree.box_files())
+    is_only_config = not tree.images() and tree.files(".yaml", ".yml")
+    return bool(is_only_config or next(_formats_in(tree), None) or tree.box_files())
 
 
 def find_sources(tree: Tree, reading: ReadingOptions) -> list[Source]:

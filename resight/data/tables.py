@@ -24,7 +24,7 @@ LABEL_COLUMNS = (
     *("species", "breed", "classid", "categoryid", "labelid", "target", "diagnosis", "name", "type"),
 )
 SPLIT_COLUMNS = ("split", "subset", "set", "dataset")
-RESULTS = re.compile(r"(?<![a-z])(preds?|predictions?|submission|detections)(?![a-z])", re.I)
+RESULTS = re.compile(r"(?<![a-z])(preds?|predictions?|submission)(?![a-z])", re.I)
 """In the name of a table that holds a model's output, and so no labels."""
 
 

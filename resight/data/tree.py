@@ -7,11 +7,11 @@ import os
 import re
 from collections import defaultdict
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from resight.data.images import IMAGE_SUFFIXES, walk
 from resight.data.splits import WHOLE, is_split_name, role_of
-from resight.errors import UserError
 
 # Folders that say what kind of file they hold, and nothing about which.
 PLAIN_FOLDERS = {"", ".", "..", "annotation", "annotations", "data", "image", "images", "img", "imgs", "jpegimages"}
@@ -19,13 +19,18 @@ PLAIN_FOLDERS |= {"label", "labels", "xml", "xmls", "json", "jsons", "image_2", 
 MASK_FOLDERS = ("SegmentationClass", "SegmentationObject")
 HEAD_BYTES = 2**20
 
-_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".geojson", ".xml", ".csv", ".tsv", ".txt", ".odgt", ".manifest")
-_BINARY_SUFFIXES = (".tfrecord", ".record", ".parquet", ".arrow", ".mat", ".xlsx", ".xls", ".ods", ".zip")
 _PROSE = re.compile(r"read_?me|licen[cs]e|citation|requirements|croissant", re.I)
-_BOX_WORDS = re.compile(
-    rb"(?i)bbox|bndbox|bounding.?box|box2d|\b[xy]_?(min|max)\b|polygon|\"(points|boxes|regions|coordinates|xy)\""
-    rb"|\A\s*(-?\d[\d.]*[ ,]+){4,}"
-)
+_BOX = rb"(bbox|bndbox|bounding.?box|box2d|[xy]_?min|polygon|points|boxes|regions|coordinates)"
+# How a text file betrays that it holds boxes or outlines: by a key, a tag, a column or a line of numbers.
+_BOX_SIGNS = {
+    (".json", ".jsonl", ".ndjson", ".geojson", ".odgt", ".manifest"): rb'(?i)"[\w-]{0,20}'
+    + _BOX
+    + rb'[\w-]{0,20}"\s*:',
+    (".xml",): rb"(?i)<(box|" + _BOX + rb")",
+    (".csv", ".tsv"): rb"(?i)\A.*" + _BOX,
+    (".txt",): rb"(?m)(^|\.jpg |\.png )(-?\d[\d.]*[ ,]+){3}-?\d",
+}
+_BINARY_SUFFIXES = (".tfrecord", ".record", ".parquet", ".arrow", ".mat", ".xlsx", ".xls", ".ods", ".zip")
 
 
 class Tree:
@@ -48,12 +53,18 @@ class Tree:
 
     def data_files(self) -> list[str]:
         """Those that could hold annotations, in any format."""
-        files = self.files(*_DATA_SUFFIXES, *_BINARY_SUFFIXES)
+        files = self.files(*chain.from_iterable(_BOX_SIGNS), *_BINARY_SUFFIXES)
         return [file for file in files if not _PROSE.match(split_path(file)[1])]
 
     def box_files(self) -> list[str]:
         """Those that speak of boxes or outlines, in any format."""
-        return [file for file in self.data_files() if file.endswith(_DATA_SUFFIXES) and _BOX_WORDS.search(head(file))]
+        signs = (
+            (file, sign)
+            for file in self.data_files()
+            for kind, sign in _BOX_SIGNS.items()
+            if file.lower().endswith(kind)
+        )
+        return [file for file, sign in signs if re.search(sign, head(file)[:100_000])]
 
     def split_of(self, file: str) -> str:
         """The split that a file's folders name, as in train/images/, images/train/ or obj_train_data/."""
@@ -77,8 +88,8 @@ def head(file: str) -> bytes:
     try:
         with open(file, "rb", buffering=0) as handle:  # noqa: PTH123
             content = handle.read(min(os.fstat(handle.fileno()).st_size, HEAD_BYTES))
-    except OSError as error:
-        raise UserError(f"{file}: {error.strerror}. Check the path.") from None
+    except OSError:  # if the file is needed after all, reading it will say why not
+        return b""
     return content.lstrip(b"\xef\xbb\xbf\xff\xfe").replace(b"\0", b"").lstrip()
 
 

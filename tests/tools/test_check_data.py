@@ -163,10 +163,16 @@ def test_the_account_covers_what_no_split_holds_and_counts_turned_images(tmp_pat
     assert "Boxes: 2 used; 2 left out with their image." in printed and "Images with EXIF rotation: 1" in printed
 
 
-def test_annotations_in_an_unknown_format_are_not_taken_for_class_folders(tmp_path, check, capsys):
-    for seed, day in enumerate(["monday", "friday"]):
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("export.ndjson", '{"objects": [{"bounding_box": {"top": 1}}]}'), ("gt.txt", "monday/a.png\n1\n5 5 20 20 0 0\n")],
+)
+def test_annotations_in_an_unknown_format_are_not_taken_for_class_folders(tmp_path, check, capsys, name, text):
+    for seed, day in enumerate(["monday", "polygon"]):
         image(tmp_path / f"data/{day}/a.png", seed)
-    (tmp_path / "data/export.ndjson").write_text('{"objects": [{"bounding_box": {"top": 1}}]}')
+    (tmp_path / "data/classes.txt").write_text("monday\npolygon")
+    assert check()[0]["classes"] == {"monday": 1, "polygon": 1}
+    (tmp_path / "data" / name).write_text(text)
     with pytest.raises(SystemExit, match="2"):
         check()
-    assert "cannot read the annotations in" in (error := capsys.readouterr().err) and "export.ndjson" in error
+    assert "cannot read the annotations in" in (error := capsys.readouterr().err) and name in error

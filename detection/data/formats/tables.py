@@ -40,7 +40,9 @@ MARK_COLUMNS = {"isgroupof": CROWD, "iscrowd": CROWD, "difficult": DIFFICULT}
 
 
 def recognises(file: str, head: bytes) -> bool:
-    return Table.find(file, _begins_table) is not None
+    """A table with scores is a model's output, but for Open Images' own."""
+    table = Table.find(file, _begins_table)
+    return table is not None and (_is_open_images(table.keys) or not {"score", "conf", "confidence"} & set(table.keys))
 
 
 def parse(file: str, sheet: Sheet) -> None:
@@ -48,7 +50,7 @@ def parse(file: str, sheet: Sheet) -> None:
         raise sheet.fault("should have the columns filename, class, xmin, ymin, xmax and ymax.")
     keys = table.keys if _box_columns(table.keys) else RETINANET
     names, image = _box_columns(keys), column_of(keys, FILE_COLUMNS) or 0
-    is_open_images = {"imageid", "labelname", "confidence", "xmin"} <= set(keys)
+    is_open_images = _is_open_images(keys)
     box_format = "xyxyn" if is_open_images else BOX_COLUMNS[" ".join(names)]
     if sheet.box_format not in (None, box_format):
         raise sheet.fault(f"has {box_format} boxes, but {sheet.origins[0]} has {sheet.box_format}. Make them agree.")
@@ -77,6 +79,10 @@ def parse(file: str, sheet: Sheet) -> None:
     if label is None:
         unused = [title for title, key in zip(table.header, others, strict=True) if key]
         sheet.note(f"no column of classes, so all are called 'object': --label-field takes one of {unused}")
+
+
+def _is_open_images(keys: list[str]) -> bool:
+    return {"imageid", "labelname", "confidence", "xmin"} <= set(keys)
 
 
 def _box_columns(keys: list[str]) -> list[str]:
