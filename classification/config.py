@@ -6,15 +6,16 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
+from resight.options.reading import LabelOptions
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
 
-class DataOptions(Options):
+class DataOptions(LabelOptions):
     """Data"""
 
     data: Path
-    """Class folders, split or not; ImageNet as Kaggle has it; Tiny ImageNet; or CIFAR's own files."""
+    """Class folders or a CSV of labels, split or not, or their .zip; ImageNet; Tiny ImageNet; or CIFAR's own files."""
     train_split: str | None = None
     """The split to train on."""
     val_split: str | None = None

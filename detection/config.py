@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
+from resight.options.reading import ReadingOptions
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 FPN_ONLY = Needs("arch", "fpn")
@@ -181,13 +182,15 @@ class AugmentationOptions(Options):
     """Largest random change of brightness and contrast."""
 
 
-class TrainConfig(NetworkOptions, OutputOptions, SamplingOptions, AugmentationOptions, ScoringOptions, LoopOptions):
+class TrainConfig(
+    ReadingOptions, NetworkOptions, OutputOptions, SamplingOptions, AugmentationOptions, ScoringOptions, LoopOptions
+):
     """Data and defaults"""
 
     task = "detection"
 
     data: Annotated[tuple[Path, ...], Field(min_length=1)]
-    """One or more data sets: a root folder or an annotation file, in COCO, VOC or YOLO format."""
+    """One or more data sets: a folder, .zip or annotation file in COCO, VOC, YOLO or another tool's format."""
     train_split: tuple[str, ...] = ()
     """One or more splits to train on."""
     val_split: str | None = None

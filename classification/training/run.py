@@ -77,7 +77,7 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
 
 def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
     """The options with nothing left open, the task for the loop, and its training and validation splits."""
-    training, validation = DataSet(given.data).for_training(
+    training, validation = DataSet(given.data, given).for_training(
         given.train_split, given.val_split, precedent_of(given, given.weights)
     )
     log.info(

@@ -23,6 +23,7 @@ from detection.report import write_report
 from detection.training.fingerprints import fingerprint
 from detection.training.loading import Loader, aspect_groups
 from detection.training.transfer import starting_network
+from resight.options.reading import ReadingOptions
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -45,7 +46,7 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
     training, validation = read_training(
-        given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
+        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given, given.weights)
     )
     validated = validated_on(validation, training)
     training = without_copies(training, validation)

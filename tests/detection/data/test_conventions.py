@@ -172,3 +172,13 @@ def test_a_stated_size_that_ignores_exif_rotation_yields_to_the_boxes(write, tmp
     document = write.document({"a": [("cat", *box)]}) | {"info": {"contributor": tool}}
     split = read_split(write.file(tmp_path / "result.json", json.dumps(document)), "all")
     assert (split.sizes.tolist(), split.boxes.tolist(), split.problems) == ([size], [list(box)], ())
+
+
+def test_a_run_keeps_its_options_of_reading(tmp_path, tiny_options):
+    data, options = reading.export(tmp_path / "set", SCENE, coco("xyxy")), tiny_options | {"steps": 1}
+    with pytest.raises(UserError, match="--box-format xyxy"):
+        detection.train(detection.TrainConfig(data=data, out=tmp_path / "run", **options))
+    detection.train(detection.TrainConfig(data=data, out=tmp_path / "run", box_format="xyxy", **options))
+    truth = detection.train(detection.TrainConfig(data=data, out=tmp_path / "run", resume=True)).evaluation.truth
+    assert truth.boxes.tolist() == [list(box[1:]) for image in truth.image_ids for box in SCENE[f"p{image}"]]
+    assert detection.evaluate(tmp_path / "run", data, box_format="xyxy").truth.boxes.tolist() == truth.boxes.tolist()
