@@ -1,6 +1,7 @@
 """Reading a data set's splits by name."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -137,3 +138,12 @@ def read_test(source: Source, need_images: bool = True) -> Annotations | None:
     """The test split, if there is one with labels."""
     tests = (source.splits[name](need_images) for name in listed(source) if role_of(name) == "test")
     return next((test for test in tests if test.labelled and len(test)), None)
+
+
+def read_unlisted(sources: Sequence[Source]) -> list[Annotations]:
+    """The annotated images that are in no split, for the account. Nothing uses them, so their faults stop nothing."""
+    found = []
+    for source in sources:
+        with suppress(UserError):
+            found += [source.splits[UNLISTED](True)] if UNLISTED in source.splits else []
+    return found

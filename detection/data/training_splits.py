@@ -16,6 +16,7 @@ from detection.data.sources import (
     read_named,
     read_split,
     read_test,
+    read_unlisted,
     resolve,
     split_names,
     training_split,
@@ -59,7 +60,7 @@ def read_training(
             f"{val.source}: no longer has the images that the run held out. Restore them, or start a new run."
         )
     log_problems(train.problems + val.problems)
-    log.info("%s", " ".join(describe(account_of([train, val]))))
+    log.info("%s", " ".join(describe(account_of([train, val, *read_unlisted(sources)]))))
     used = [source for source, _ in chosen + named]
     for source in sources:
         if source not in used:

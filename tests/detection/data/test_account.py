@@ -28,7 +28,7 @@ SPLITS = "train: train/images\nval: val/images\n"
 
 
 def test_every_image_and_box_is_counted_once_and_training_says_so(write, yolo, tmp_path, caplog):
-    yolo(SPLITS + "names: [cat]", train="abc", val="d")
+    yolo(SPLITS + "names: [cat]", train="abc", val="d", forgotten="e")
     write.images(tmp_path / "train/images", ["bare", "empty"])
     write.file(tmp_path / "train/labels/empty.txt", "")
     write.file(tmp_path / "train/labels/a.txt", "0 .5 .5 .2 .2\n" * 2 + "0 .5 .5 0 0")
@@ -47,6 +47,7 @@ def test_every_image_and_box_is_counted_once_and_training_says_so(write, yolo, t
         },
     }
     assert "Images: 2 with boxes; 1 background; 1 background, having no label file;" in caplog.text
+    assert "1 left out, being in no split" in caplog.text
 
 
 def test_images_without_labels_are_background_or_skipped_as_asked(write, yolo, tmp_path, caplog):
