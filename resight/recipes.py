@@ -84,7 +84,8 @@ def _read_options(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise UserError(f"{path}: expected lines of 'option: value'.")
     # YAML keeps the last of two lines for one key, and the user may have edited the other.
-    keys = [str(key.value).replace("-", "_") for key, _ in yaml.compose(read_bytes(path)).value] if document else []
+    lines = yaml.compose(read_bytes(path))
+    keys = [str(key.value).replace("-", "_") for key, _ in lines.value] if isinstance(lines, yaml.MappingNode) else []
     if twice := [key for key, count in Counter(keys).items() if count > 1]:
         raise UserError(f"{path}: sets '{twice[0]}' twice. Keep one of the lines.")
     return {str(name).replace("-", "_"): value for name, value in document.items()}

@@ -20,7 +20,6 @@ from detection.data.images import check_sizes, without_copies
 from detection.data.mirroring import with_mirroring
 from detection.evaluation.running import batches_of
 from detection.localization.config import (
-    InputOptions,
     LocalizerArchitecture,
     SearchOptions,
     TrainConfig,
@@ -33,6 +32,7 @@ from detection.localization.loading import ExampleLoader, mean_boxes
 from detection.localization.localizer import Localizer, Queries
 from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
+from detection.localization.transfer import GEOMETRY, carry_over, inherit
 from detection.metrics.ilsvrc import Examples
 from detection.training.fingerprints import fingerprint
 from detection.training.transfer import starting_backbone, weights_for
@@ -72,6 +72,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     check_sizes(validation)
     given = with_mirroring(given, training)
     weights = weights_for(given, runtime.on_cpu)
+    given, source = inherit(given, weights)
     weights = backbone_of(weights) if weights and is_localizer(weights) else weights
     settled, backbone = starting_backbone(given, weights, runtime.on_cpu)
     config = fitted(given.changed(**settled), examples, runtime.on_cpu, weights is not None)
@@ -86,13 +87,16 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     keep_holdout(given.out, validated, held_out)
     architecture = _architecture(config, training, weights)
     steps = config.steps or (config.epochs or 0) * math.ceil(examples / config.batch_size)
-    stages = _Stages(config, run, training, validation, steps)
+    same_classes = source is not None and set(source.architecture.classes) == set(training.classes)
+    stages = _Stages(config, run, training, validation, steps, starts_trained=same_classes)
 
     if not (config.resume and (config.out / RPN_FILE).is_file()):
         rpn = ClassRPN(architecture, copy.deepcopy(backbone))
         rpn.sampled, rpn.ious = config.anchors, config.anchor_ious
         rpn.trunk.freeze(config.frozen_stages)
         member = SavedLocalizer(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
+        if source:  # with the earlier R-CNN behind it, the RPN is scored as the whole earlier model was
+            member = carry_over(source, member)
         trained = stages.fit(
             "rpn", member, ExampleLoader(training, config.only(WindowOptions), config.seed), stages.rpn_budget()
         )
@@ -103,9 +107,11 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     proposals, first, _ = read_model(config.out / PROPOSALS_FILE)
     if first["examples"] != examples:
         raise UserError(f"{config.out}: was started on {first['examples']} examples, not {examples}. Start a new run.")
-    rcnn = RegionCNN(architecture, backbone)
+    member = SavedLocalizer.of(read_model(config.out / RPN_FILE))
+    stages.starts_trained &= member.rcnn is not None
+    rcnn = member.rcnn or RegionCNN(architecture, backbone)
     rcnn.freeze(config.frozen_stages)
-    member = SavedLocalizer.of(read_model(config.out / RPN_FILE))._replace(rcnn=rcnn)
+    member = member._replace(rcnn=rcnn)
     proposed = training.subset(proposals["images"].numpy())
     load = ExampleLoader(proposed, config.only(WindowOptions), config.seed, proposals["boxes"].numpy())
     before = first["history"][-1] | {"seconds": first["seconds"]}
@@ -122,6 +128,7 @@ class _Stages:
     validation: Annotations
     steps: int
     """Of both stages together; 0 in a timed run."""
+    starts_trained: bool
     validation_began: float = 0
 
     def rpn_budget(self) -> BudgetOptions:
@@ -157,6 +164,7 @@ class _Stages:
             val_size=len(self.validation) * (config.proposals if member.rcnn else len(config.short_sides)),
             save=lambda network, path, _: having(network).save(path),
             metric="oracle_error",
+            starts_trained=self.starts_trained,
             steps_before=steps_before,
             backbone_lr=config.backbone_lr,
         )
@@ -221,7 +229,7 @@ def _with_examples(split: Annotations) -> Annotations:
 
 
 def _architecture(config: TrainConfig, training: Annotations, weights: Weights | None) -> LocalizerArchitecture:
-    shared = {*InputOptions.model_fields, "backbone", "backbone_options", "pyramid", "anchor_sizes", "anchor_ratios"}
+    shared = {*GEOMETRY, "backbone", "backbone_options"}
     mean, std = normalisation(weights)
     facts: dict[str, Any] = {"classes": training.classes, "class_ids": training.class_ids, "mean": mean, "std": std}
     network: dict[str, Any] = {"arch": "fpn", "fpn_width": config.rpn_width, "frozen_bn": weights is not None}

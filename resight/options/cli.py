@@ -50,7 +50,8 @@ def _build[Config: Options](config_type: type[Config], values: dict[str, Any]) -
     resumes = values.get("resume") and values.get("out")
     if resumes and "data" not in values and (saved := saved_options(Path(values["out"]))):
         values["data"] = saved["data"]  # `train` reads the rest of the saved options
-        if gone := [path for path in config_type(data=saved["data"], out=".").paths("data") if not path.exists()]:
+        paths = saved["data"] if isinstance(saved["data"], list) else [saved["data"]]
+        if gone := [path for path in paths if not Path(path).exists()]:
             raise UserError(f"{gone[0]}: the run's data is no longer there. Give its new place as --data.")
     recipe = values.pop("config", None)
     return from_recipe(config_type, recipe, **values) if recipe else config_type(**values)

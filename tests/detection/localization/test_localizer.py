@@ -193,3 +193,13 @@ def test_only_images_that_were_held_out_are_scored_when_the_data_changes(scenes,
     file.write_text(json.dumps(coco))
     scored = localization.evaluate(out, data, dense=False).truth.files
     assert set(scored) == set(held) & set(read_split(data, "train").files) != set(held)
+
+
+def test_training_on_keeps_both_networks_and_never_ends_worse(run, scenes, tmp_path):
+    out, before = run
+    options = {"data": scenes, "val_split": "train-holdout", "weights": str(out), "device": "cpu"}
+    trained = localization.train(TrainConfig(out=tmp_path, steps=4, lr=0.05, warmup=0, **options))
+    errors = [line["val_oracle_error"] for line in trained.history if "val_oracle_error" in line]
+    assert errors[0] == pytest.approx(before.evaluation.summary["oracle_error"], abs=0.03)  # its BN is now frozen
+    assert errors[-1] == errors[0] < max(errors) - 0.1
+    assert localization.evaluate(tmp_path, scenes).summary["oracle_error"] == errors[-1]
