@@ -1,6 +1,7 @@
 """One update of the weights: passes, mixed precision, clipping, averaging, and skipping what isn't finite."""
 
 import copy
+import inspect
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -30,7 +31,7 @@ class Updater[Model: nn.Module]:
     ) -> None:
         self.model, self.options, self.runtime = runtime.place(model), options, runtime
         parallel = distributed.world_size() > 1
-        self.parallel = DistributedDataParallel(model, broadcast_buffers=False) if parallel else None
+        self.parallel = _in_parallel(model) if parallel else None
         self.optimizer = build_optimizer(model, options, runtime.dtype, backbone_lr)
         self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.dtype == torch.float16)
         self.evaluated = copy.deepcopy(model) if options.average else model
@@ -115,6 +116,13 @@ class Updater[Model: nn.Module]:
             # TensorFlow's ramp, so that a short run's average is not dominated by the initial weights.
             decay = min(self.options.average, self.updates / (self.updates + 9))
             foreach("lerp_")(_learnt(self.evaluated), _learnt(self.model), 1 - decay)
+
+
+def _in_parallel(model: nn.Module) -> DistributedDataParallel:
+    """Each process keeps its own BN statistics. torch 2.11 knows that option only by a name that is now deprecated."""
+    renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel.__init__).parameters
+    options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
+    return DistributedDataParallel(model, **options)
 
 
 def _running_statistics(model: nn.Module) -> list[Tensor]:

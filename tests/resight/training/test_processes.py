@@ -18,7 +18,7 @@ from resight.checkpoints.weights import read_weights
 def test_ten_kills_change_no_bit(scenes, tiny_options, tmp_path):
     # Forked from a server that has done the imports, each start costs a fraction of a second.
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["detection.training.run"])
+    context.set_forkserver_preload(["detection.training.run", "resight.training.loop"])
     options = tiny_options | {"data": scenes, "epochs": 3, "batch_size": 4, "save_minutes": 0, "average": 0.9}
 
     def launch(name):
