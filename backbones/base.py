@@ -1,9 +1,11 @@
 """What a backbone is: a stem, declared stages and a classifier."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor, nn
+
+from backbones.renaming import native_keys
 
 
 class Stage(NamedTuple):
@@ -42,6 +44,10 @@ class Backbone(nn.Module):
         for stage in self.stages:
             maps.append(stage(maps[-1]))
         return maps[1:]
+
+    def own_keys(self, state_dict: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Published tensors under this network's names for them."""
+        return native_keys(state_dict)
 
     def region_stage(self) -> nn.Module:
         """The last stage, made ready to run on a C4 detector's pooled regions."""

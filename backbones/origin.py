@@ -9,11 +9,10 @@ from torch import Tensor, nn
 
 from backbones.catalogue import ALIASES
 from backbones.registry import create
+from backbones.timm_models import TIMM
 from backbones.units import ConvUnit
 from backbones.weights import PUBLISHED, identify
 from resight.errors import UserError
-
-TIMM = "timm/"
 
 
 class Network(NamedTuple):
@@ -36,9 +35,9 @@ def origin(tensors: Mapping[str, Tensor], description: Mapping[str, Any], source
 
 def require_origin(name: str, options: dict[str, Any], description: Mapping[str, Any], source: str) -> None:
     """Raise UserError if the described weights were trained in a network that computes something else than this."""
-    wanted = Network(name, options)
+    wanted = Network(_untagged(name), options)
     stated = _stated(description, in_timm=name.startswith(TIMM))
-    if stated is None or stated == wanted:
+    if stated is None or stated._replace(name=_untagged(stated.name)) == wanted:
         return
     if stated.name.startswith(TIMM) != name.startswith(TIMM) or _wiring(stated) != _wiring(wanted):
         given = " and those --backbone-options" if stated.options else " and no --backbone-options" if options else ""
@@ -46,6 +45,11 @@ def require_origin(name: str, options: dict[str, Any], description: Mapping[str,
             f"{source}: these weights don't fit this network, {wanted}. They were trained in {stated}. "
             f"Give --backbone {stated.name}{given}, or other --weights."
         )
+
+
+def _untagged(name: str) -> str:
+    """The tag of a timm name stands for weights, not for another network."""
+    return name.partition(".")[0] if name.startswith(TIMM) else name
 
 
 def _stated(description: Mapping[str, Any], in_timm: bool = False) -> Network | None:

@@ -3,12 +3,14 @@
 import difflib
 import inspect
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from backbones.base import Backbone
 from backbones.catalogue import ALIASES, Builder, built_in, cifar_builder
+from backbones.timm_models import TIMM, TimmBackbone, is_timm_name
 from resight.errors import UserError
 
 _builders: dict[str, Builder] = dict(built_in())
@@ -20,8 +22,8 @@ def names() -> list[str]:
 
 
 def is_built_in(name: str) -> bool:
-    """Resight's own nets run the same kernels on every batch. Nothing is known of a registered one."""
-    return name not in _builders or name in dict(built_in())
+    """Resight's own nets run the same kernels on every batch. Nothing is known of timm's or a registered one."""
+    return (name not in _builders and not name.startswith(TIMM)) or name in dict(built_in())
 
 
 def register(name: str, builder: Builder) -> None:
@@ -38,7 +40,9 @@ def create(name: str, num_classes: int = 1000, dense: bool = False, **options: A
     """
     builder = _find(name)
     if builder is None:
-        raise UserError(f"Unknown backbone {name!r}.{_suggest(name, _builders)} `resight models` lists them all.")
+        raise UserError(
+            f"Unknown backbone {name!r}.{_suggest(name, _builders)} `resight models` lists ours; timm's are timm/NAME."
+        )
     if num_classes < 0:
         raise UserError(f"num_classes must be 0 (no classifier) or more, not {num_classes}.")
     _check_options(name, builder, options)
@@ -46,6 +50,8 @@ def create(name: str, num_classes: int = 1000, dense: bool = False, **options: A
 
 
 def _find(name: str) -> Builder | None:
+    if is_timm_name(name):
+        return partial(TimmBackbone, name)
     return _builders.get(ALIASES.get(name, name)) or cifar_builder(name)
 
 

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from backbones.base import Backbone
 from backbones.blocks import Bottleneck
 from backbones.registry import create
 from backbones.renaming import native_keys
 from resight.errors import UserError
 
-_HEADS = ("fc.", "auxiliary.")
+_HEADS = ("fc.", "auxiliary.", "pooling.")
 _CLASS_LAYERS = ("fc.", "auxiliary.fc.")
 # The nets that torchvision or timm publish, by their number of residual blocks.
 PUBLISHED = {
@@ -44,7 +45,8 @@ class Transfer:
 
 def load_weights(net: nn.Module, state_dict: Mapping[str, Tensor]) -> Transfer:
     """Copy Resight's, torchvision's or timm's weights into `net`, or raise UserError and leave it unchanged."""
-    source, target = native_keys(state_dict), net.state_dict()
+    source = net.own_keys(state_dict) if isinstance(net, Backbone) else native_keys(state_dict)
+    target = net.state_dict()
     transfer = _match(source, target)
     counters = [key for key in source if _is_counter(key) and key in target]
     net.load_state_dict(target | {key: source[key] for key in transfer.loaded + counters})

@@ -59,7 +59,7 @@ class Model(nn.Module):
     @classmethod
     def of(cls, weights: Weights) -> Self:
         backbone, options = architecture(weights)
-        head = backbones.native_keys(_net_tensors(weights)).get("fc.weight")
+        head = _class_layer(weights, backbone, options) if backbone else None
         if backbone is None or head is None:
             raise UserError(f"{weights.source}: not a classifier that Resight knows. `resight models` lists them.")
         classes = weights.description.get("classes") or list(
@@ -117,6 +117,13 @@ def framing_of(weights: Weights | None, backbone: str, options: dict[str, Any]) 
     described = weights.description if weights else {}
     known = {field.name: described[field.name] for field in fields(Framing) if field.name in described}
     return Framing(**known) if known else Framing(usual_size(backbone, options))
+
+
+def _class_layer(weights: Weights, backbone: str, options: dict[str, Any]) -> Tensor | None:
+    tensors = backbones.native_keys(_net_tensors(weights))
+    if "fc.weight" not in tensors:  # timm's networks each have their own name for it
+        tensors = backbones.create(backbone, 0, **options).own_keys(tensors)
+    return tensors.get("fc.weight")
 
 
 def _net_tensors(weights: Weights) -> dict[str, Tensor]:

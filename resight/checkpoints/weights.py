@@ -1,6 +1,6 @@
 """Reading whatever `--weights` or `--model` names. Nothing read here can run code."""
 
-__lazy_modules__ = ["huggingface_hub", "torchvision"]
+__lazy_modules__ = ["huggingface_hub", "timm", "torchvision"]
 
 import json
 import os
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
+import timm
 import torch
 from torchvision import models
 
@@ -38,8 +39,16 @@ RETRAINED_WEIGHTS = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resn
 def starting_weights(source: str, backbone: str | None) -> Weights | None:
     """What training starts from: None for "none", and for "auto" where the backbone has no published weights."""
     if source == "auto":
-        source = IMAGENET_WEIGHTS.get(backbone or "", "none")
+        source = _published_weights(backbone or "") or "none"
     return None if source.lower() == "none" else read_weights(source)
+
+
+def _published_weights(backbone: str) -> str | None:
+    """A timm name with a tag, such as timm/resnet50d.ra2_in1k, names its weights. One without has timm's default."""
+    if not backbone.startswith("timm/"):
+        return IMAGENET_WEIGHTS.get(backbone)
+    published = timm.get_pretrained_cfg(backbone.removeprefix("timm/").partition(".")[0])
+    return published and (backbone if "." in backbone else published.hf_hub_id)
 
 
 def normalisation(weights: Weights | None) -> tuple[Any, Any]:

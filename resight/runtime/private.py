@@ -71,6 +71,13 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, c
     return operator.binary(x, residual, weight, bias, *_geometry(conv), "add", 1.0, "relu" if relu else None, [], "")
 
 
+def convolve_unstrided(x: Tensor, weight: Tensor, conv: nn.Conv2d) -> Tensor:
+    """On a CPU, at stride 1 and without a bias."""
+    padding, _, dilation, groups = _geometry(conv)
+    operator = torch.ops.mkldnn._convolution_pointwise.default
+    return operator(x, weight, None, padding, (1, 1), dilation, groups, "none", [], "")
+
+
 def _convolve_on_gpu(
     x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None, conv: nn.Conv2d, relu: bool
 ) -> Tensor:
