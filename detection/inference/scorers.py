@@ -36,7 +36,7 @@ def multi_scale(network: FasterRCNN, pyramid: Pyramid, factors: Sequence[float],
 
     def score(regions: Regions) -> Scored:
         first = nearest_pair(regions.boxes * base.scale[regions.images], factors, IDEAL_SIDE * size)
-        vectors = base.extent.new_full((len(first), network.predictor.cls_score.in_features), -torch.inf)
+        vectors = base.extent.new_full((len(first), network.roi_heads.predictor.cls_score.in_features), -torch.inf)
         for level, factor in enumerate(factors):
             chosen = ((first == level) | (first == level - 1)).nonzero()[:, 0]
             if len(chosen):

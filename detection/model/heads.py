@@ -1,18 +1,23 @@
-"""From feature maps and boxes to one vector for each region."""
+"""The region heads: from feature maps and boxes to a vector for each region, its scores and boxes, and their losses."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 
 from backbones import Backbone, ConvUnit, Stage
 from backbones.base import global_average
 from backbones.blocks import Bottleneck
-from detection.config import Architecture
+from detection.config import Architecture, SamplingOptions
+from detection.model.losses import box_loss
+from detection.model.matching import Matches, match, sample
 from detection.model.pooling import on_levels, roi_align, roi_max_pool
-from detection.model.structures import Features, Regions, Table
+from detection.model.structures import PADDING, Features, Regions, Scored, Table, Targets, clipped, rows
+from resight.runtime.private import BoxCoder
 from resight.training.parameter_groups import ParameterGroups
 
 OUTPUT_SIDE = 7
+FOREGROUND_IOU = 0.5
 
 
 class RegionHead(nn.Module):
@@ -26,7 +31,17 @@ class RegionHead(nn.Module):
     def __init__(self, levels: list[Stage], architecture: Architecture, default_size: int) -> None:
         super().__init__()
         self.levels, self.architecture = levels, architecture
-        self.size = architecture.pool_size or default_size
+        self.size, self.coder = architecture.pool_size or default_size, BoxCoder(architecture.box_weights)
+
+    def add_output_layers(self) -> None:
+        inputs = self.width * (1 + self.architecture.context)
+        self.predictor = FastRCNNPredictor(inputs, len(self.architecture.classes) + 1)
+        if self.architecture.shared_boxes:
+            self.predictor.bbox_pred = nn.Linear(inputs, 4)
+        for layer, std in (self.predictor.cls_score, 0.01), (self.predictor.bbox_pred, 0.001):
+            nn.init.normal_(layer.weight[:, : self.width], std=std)
+            nn.init.zeros_(layer.weight[:, self.width :])  # context earns its place
+            nn.init.zeros_(layer.bias)
 
     def tables(self, maps: list[Tensor]) -> list[Table]:
         """The work that is done once for each image, however often it is pooled from."""
@@ -53,6 +68,44 @@ class RegionHead(nn.Module):
 
     def align(self, table: Table, regions: Regions, level: Tensor, step: int = 1) -> Tensor:
         return roi_align(table, regions, level, self.size, self.architecture.pool_samples, step)
+
+    def with_context(self, features: Features, regions: Regions) -> Tensor:
+        if not self.architecture.context:
+            return self(features, regions)
+        whole_images = Regions.of_batch(F.pad(features.extent[:, None, :2], (2, 0)))
+        vectors = self(features, Regions.joined([whole_images, regions]))
+        return torch.cat([vectors[len(features.extent) :], vectors.index_select(0, regions.images)], 1)
+
+    def predict(self, vectors: Tensor, regions: Regions, extent: Tensor) -> Scored:
+        logits, deltas = self._outputs(vectors)
+        boxes = self.coder.decode_single(deltas[:, 4:], regions.boxes).unflatten(1, (len(self.architecture.classes), 4))
+        return Scored(logits.softmax(1)[:, 1:], clipped(boxes, extent[regions.images, None]), regions.images)
+
+    def losses(
+        self, features: Features, proposals: Tensor, in_use: Tensor, targets: Targets, sampling: SamplingOptions
+    ) -> dict[str, Tensor]:
+        """Over a sample of the objects and the proposals [B, n, 4] that are in use [B, n]."""
+        boxes, in_use = torch.cat([proposals, targets.boxes], 1), torch.cat([in_use, targets.labels > PADDING], 1)
+        objects, positive, negative = match(boxes, targets, FOREGROUND_IOU, FOREGROUND_IOU)
+        matches = Matches(objects, positive & in_use, negative & in_use)
+        chosen, (objects, positive, negative) = sample(matches, sampling.regions, sampling.foreground)
+        boxes, labels = rows(boxes, chosen), (targets.labels.gather(1, objects) * positive).flatten()
+        logits, deltas = self._outputs(self.with_context(features, Regions.of_batch(boxes)))
+        deltas = rows(deltas.unflatten(1, (-1, 4)), labels[:, None]).view_as(boxes)
+        used = (positive | negative).flatten()
+        total = used.sum().clamp(min=1)
+        return {
+            "region_class_loss": (F.cross_entropy(logits, labels, reduction="none") * used).sum() / total,
+            "region_box_loss": box_loss(self.coder, deltas, boxes, rows(targets.boxes, objects), positive) / total,
+        }
+
+    def _outputs(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits [R, 1 + K] and deltas [R, 4 × (1 + K)], in float32: bf16 would tie scores and shift boxes."""
+        with torch.autocast(vectors.device.type, enabled=False):
+            logits, deltas = self.predictor(vectors.float())
+        if self.architecture.shared_boxes:
+            deltas = deltas.repeat(1, len(self.architecture.classes) + 1)
+        return logits, deltas
 
 
 class StageHead(RegionHead):

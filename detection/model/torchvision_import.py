@@ -23,7 +23,7 @@ _RENAMES = (
     (r"box_head\.(\d)\.1\.", r"convs.\1.bn."),
     (r"box_head\.(fc6|5)\.", "dense.0.conv."),
     (r"box_head\.fc7\.", "dense.1.conv."),
-    (r"^roi_heads\.box_predictor\.", "predictor."),
+    (r"^roi_heads\.box_predictor\.", "roi_heads.predictor."),
 )
 _BODY = "backbone.body."
 _CLASS_LAYER = "roi_heads.box_predictor.cls_score.bias"

@@ -103,7 +103,7 @@ def _from_detector(
     carried = {0: 0} | {new + 1: old + 1 for new, old in enumerate(places) if old is not None}  # 0 is background
     outputs = {}
     for key, fresh in network.state_dict().items():
-        if key.startswith("predictor.") and key in source.tensors:
+        if key.startswith("roi_heads.predictor.") and key in source.tensors:
             per_class = "cls_score" in key or not before.shared_boxes
             rows = (carried, len(before.classes) + 1) if per_class else ({0: 0}, 1)
             outputs[key] = _carry_rows(fresh, source.tensors[key], *rows)

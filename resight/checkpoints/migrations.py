@@ -43,7 +43,7 @@ ADDED_OPTIONS: list[tuple[int, str, Any, In]] = [
 ]
 
 # The format that renamed tensors, their task, a pattern for the old names, and its replacement.
-RENAMED_TENSORS: list[tuple[int, str, str, str]] = []
+RENAMED_TENSORS: list[tuple[int, str, str, str]] = [(3, "detection", r"^predictor\.", "roi_heads.predictor.")]
 
 _RUNS = {"classification": In.CLASSIFICATION_RUN, "detection": In.DETECTION_RUN, "localization": In.LOCALIZATION_RUN}
 _PARTS = {"architecture": In.ARCHITECTURE, "output": In.DETECTOR_OUTPUT, "search": In.LOCALIZER_SEARCH}

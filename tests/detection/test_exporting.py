@@ -53,7 +53,7 @@ def test_the_file_detects_what_the_model_does(make_network, make_image, tmp_path
 def blind(make_network, tmp_path):
     network = make_network("fpn", **SMALL)
     with torch.no_grad():
-        network.predictor.cls_score.bias[0] = 15
+        network.roi_heads.predictor.cls_score.bias[0] = 15
     return saved(network, tmp_path)
 
 

@@ -83,7 +83,7 @@ def test_fine_tuning_carries_rows_by_name_and_adds_context_without_a_trace(make_
     assert after.labels == [spelling[label] for label in before.labels]
 
     _, partly = start(scenes, ("dog", "cat", "x", "y", "z"), weights=str(tmp_path / "coco.safetensors"))
-    old, new = source.predictor.bbox_pred.weight, partly.predictor.bbox_pred.weight
+    old, new = source.roi_heads.predictor.bbox_pred.weight, partly.roi_heads.predictor.bbox_pred.weight
     assert torch.equal(new[8:12], old[8:12]) and new[4:8].abs().max() < 0.01
 
 
@@ -91,8 +91,10 @@ def test_fine_tuning_keeps_a_shared_box_layer_whatever_the_classes(make_network,
     source, path = make_network("fpn", light=True, shared_boxes=True), tmp_path / "source.safetensors"
     save_detector(path, source, OutputOptions(size=96))
     _, tuned = start(scenes, ("x", "c", "y", "z", "w"), weights=str(path))
-    torch.testing.assert_close(tuned.predictor.bbox_pred.state_dict(), source.predictor.bbox_pred.state_dict())
-    assert torch.equal(tuned.predictor.cls_score.weight[2], source.predictor.cls_score.weight[3])
+    torch.testing.assert_close(
+        tuned.roi_heads.predictor.bbox_pred.state_dict(), source.roi_heads.predictor.bbox_pred.state_dict()
+    )
+    assert torch.equal(tuned.roi_heads.predictor.cls_score.weight[2], source.roi_heads.predictor.cls_score.weight[3])
     with pytest.raises(UserError, match="--shared-boxes cannot change"):
         start(scenes, weights=str(path), shared_boxes=False)
 
@@ -101,7 +103,7 @@ def test_an_ensemble_matches_classes_by_name(make_network, make_image, tmp_path)
     network = make_network()
     save_detector(tmp_path / "a.safetensors", network, OutputOptions(size=96))
     network.architecture = network.architecture.changed(classes=("c", "a", "b"))
-    for weight in network.predictor.parameters():
+    for weight in network.roi_heads.predictor.parameters():
         weight.data = weight.unflatten(0, (4, -1))[[0, 3, 1, 2]].flatten(0, 1)
     save_detector(tmp_path / "b.safetensors", network, OutputOptions(size=96))
     save_detector(tmp_path / "c.safetensors", make_network(classes=("a", "b", "x")), OutputOptions(size=96))
