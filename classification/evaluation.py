@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from classification.data import DataSet, Split
-from classification.inference.classifier import Classifier, Source, Views
+from classification.inference.classifier import GUESSES, Classifier, Source, Views
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.options.reading import LabelOptions
@@ -19,7 +19,6 @@ from resight.runtime.devices import Runtime
 
 log = logging.getLogger("resight")
 
-GUESSES = 5
 MAX_PRINTED_CLASSES = 25
 
 

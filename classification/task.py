@@ -8,8 +8,7 @@ __lazy_modules__ = [
     "classification.report",
     "classification.training.run",
     "resight.checkpoints.model_files",
-    "resight.drawing",
-    "resight.prediction.media",
+    "resight.prediction.job",
     "resight.task",
 ]
 
@@ -18,16 +17,14 @@ from typing import Any
 
 from classification.checking import check_data as check
 from classification.config import ClassifierOptions
-from classification.evaluation import GUESSES
 from classification.evaluation import evaluate as score
 from classification.exporting import export
-from classification.inference.classifier import Classifier
+from classification.inference.classifier import Classifier, Prediction
 from classification.report import write_report
 from classification.training.run import train
 from resight.checkpoints.model_files import Weights
-from resight.drawing import draw_caption
 from resight.options.reading import LabelOptions
-from resight.prediction.media import Annotator
+from resight.prediction.job import Annotator
 from resight.task import Scored
 
 __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
@@ -53,11 +50,9 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
 def predict(models: list[Weights], **options: Any) -> Annotator:
     classifier = load(models, **options)
 
-    def describe(images: list[Any]) -> list[dict[str, Any]]:
-        return [{"scores": it.scores[:GUESSES].tolist(), "labels": it.labels[:GUESSES]} for it in classifier(images)]
+    def draw(image: Any, record: dict[str, Any]) -> Any:
+        return Prediction(record["labels"], record["scores"], source=image).plot()
 
-    def draw(image: Any, found: dict[str, Any]) -> Any:
-        guesses = zip(found["labels"], found["scores"], strict=True)
-        return draw_caption(image, [f"{label} {score:.2f}" for label, score in guesses])
-
-    return Annotator(describe, draw)
+    return Annotator(
+        lambda images: [it.to_record() for it in classifier.predict(images)], draw, classifier.images_at_once
+    )

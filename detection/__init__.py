@@ -6,6 +6,7 @@ __lazy_modules__ = [
     "detection.evaluation.ablation",
     "detection.evaluation.scoring",
     "detection.exporting",
+    "detection.inference.detections",
     "detection.inference.detector",
     "detection.training.run",
 ]
@@ -14,7 +15,8 @@ from detection.config import TrainConfig
 from detection.evaluation.ablation import ablate
 from detection.evaluation.scoring import evaluate
 from detection.exporting import export
-from detection.inference.detector import Detections, Detector
+from detection.inference.detections import Detections
+from detection.inference.detector import Detector
 from detection.training.run import train
 
 __all__ = ["Detections", "Detector", "TrainConfig", "ablate", "evaluate", "export", "train"]

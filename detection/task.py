@@ -3,20 +3,21 @@
 __lazy_modules__ = [
     "numpy",
     "detection.checking",
+    "detection.data",
     "detection.evaluation",
     "detection.exporting",
+    "detection.inference.detections",
     "detection.inference.detector",
     "detection.inference.pipeline",
     "detection.model.files",
     "detection.report",
     "detection.training.run",
     "resight.checkpoints.model_files",
-    "resight.drawing",
-    "resight.prediction.media",
+    "resight.prediction.job",
     "resight.task",
 ]
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,25 +25,33 @@ import numpy as np
 
 from detection.checking import check_data as check
 from detection.config import DetectorOptions, ScoringOptions
+from detection.data import match_classes
 from detection.evaluation import ablation, scoring
 from detection.exporting import export
+from detection.inference.detections import Detections
 from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS
 from detection.model.files import is_detector as owns
 from detection.report import write_report
 from detection.training.run import train
 from resight.checkpoints.model_files import Weights
-from resight.drawing import draw_boxes
 from resight.errors import UserError
 from resight.options import flag
 from resight.options.reading import PredictionFileOptions, ReadingOptions
-from resight.prediction.media import Annotator
+from resight.prediction.job import Annotator
 from resight.task import Scored
 
 __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
 
 NAME = "detection"
-OPTIONS = {*DetectorOptions.model_fields, *ScoringOptions.model_fields, "ablate", "predictions"}
+OPTIONS = {
+    *DetectorOptions.model_fields,
+    *ScoringOptions.model_fields,
+    "ablate",
+    "predictions",
+    "classes",
+    "save_crops",
+}
 OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
 RESULT_FILES = "results.json", "truth.coco"
 DRAWN_WITHOUT_THRESHOLD = 0.5
@@ -80,22 +89,29 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     return Scored(scoring.evaluate(detector, data, split, results=out, threshold=threshold, **options))
 
 
-def predict(models: list[Weights], **options: Any) -> Annotator:
+def predict(
+    models: list[Weights], classes: Sequence[str] | None = None, save_crops: bool = False, **options: Any
+) -> Annotator:
     detector = load(models, **options)
-    # A model that was never validated has no threshold, and its faint guesses would bury the picture.
-    least = DRAWN_WITHOUT_THRESHOLD if detector.options.threshold is None else 0
+    threshold, ids = detector.options.threshold, {name: index for index, name in enumerate(detector.classes)}
+    if "min_score" in options and threshold and options["min_score"] < threshold and not detector.options.refine:
+        raise UserError(f"--min-score does nothing below the threshold of {threshold:.2f}. Give --threshold instead.")
+    wanted = [match_classes([name], detector.classes)[0] for name in classes or ()]
+    if classes and None in wanted:
+        known = ", ".join(detector.classes)
+        raise UserError(f"--classes: {models[0].source} has no '{classes[wanted.index(None)]}'. Choose from {known}.")
 
     def describe(images: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [
-            {"boxes": it.boxes.tolist(), "scores": it.scores.tolist(), "labels": it.labels} for it in detector(images)
-        ]
+        return [(it[np.isin(it.class_ids, wanted)] if classes else it).to_record() for it in detector.predict(images)]
 
-    def draw(image: np.ndarray, found: dict[str, Any]) -> np.ndarray:
-        shown = [
-            (label, score) for label, score in zip(found["labels"], found["scores"], strict=True) if score >= least
-        ]
-        boxes = np.reshape(found["boxes"][: len(shown)], (-1, 4))
-        captions = [f"{label} {score:.2f}" for label, score in shown]
-        return draw_boxes(image, boxes, captions, [detector.classes.index(label) for label, _ in shown])
+    def shown(image: np.ndarray, record: dict[str, Any]) -> Detections:
+        boxes, scores, labels = np.reshape(record["boxes"], (-1, 4)), np.array(record["scores"]), record["labels"]
+        found = Detections(boxes, scores, labels, np.array([ids[label] for label in labels], int), source=image)
+        # A model that was never validated has no threshold, and its faint guesses would bury the picture.
+        return found[scores >= DRAWN_WITHOUT_THRESHOLD] if threshold is None else found
 
-    return Annotator(describe, draw)
+    def crop(image: np.ndarray, record: dict[str, Any]) -> Iterable[tuple[str, np.ndarray]]:
+        found = shown(image, record)
+        return zip(found.labels, found.crops(), strict=True)
+
+    return Annotator(describe, lambda *seen: shown(*seen).plot(), detector.images_at_once, crop if save_crops else None)

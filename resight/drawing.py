@@ -14,6 +14,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 Colour = tuple[int, int, int]
 
+MAX_HIDDEN = 0.15
+"""The share of a box that captions may cover."""
+MAX_ENLARGED_SIDE = 2000
+
 _CJK_FONTS = ("NotoSansCJK-Regular.ttc", "Arial Unicode.ttf", "msyh.ttc")  # of Linux, macOS and Windows
 _GOLDEN_RATIO = 0.6180339887
 _SHADES = ((0.85, 1.0), (0.55, 1.0), (0.8, 0.82))  # saturation and value
@@ -33,27 +37,54 @@ def colour_of(key: Hashable) -> Colour:
 def draw_boxes(
     image: np.ndarray, boxes: np.ndarray, captions: Sequence[str], colour_keys: Sequence[Hashable]
 ) -> np.ndarray:
-    """A copy of `image` with `boxes` [N, 4] as xyxy. Earlier boxes lie on top, so pass the most confident first."""
+    """A copy of `image` with `boxes` [N, 4] as xyxy. Pass the most confident first.
+
+    A caption goes where it hides no other caption and little of any box, in smaller letters if need be. Without such
+    a place it is left out, unless it is the first of its colour.
+    """
     canvas = image.copy()
     height, width = canvas.shape[:2]
-    text_height = _text_height(canvas)
-    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, [width - 1, height - 1] * 2).round().astype(int).tolist()
-    marks = list(zip(corners, captions, map(colour_of, colour_keys), strict=True))[::-1]
-    for (left, top, right, bottom), _, colour in marks:
-        cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(1, round(text_height / 7)))
-    for (left, top, _, _), caption, colour in marks:
-        if caption:
-            tag = _tag(caption, colour, text_height)
-            _paste(canvas, tag, left, top - len(tag) if top >= len(tag) else top)
+    text_height, colours = _text_height(canvas), list(map(colour_of, colour_keys))
+    corners = np.clip(np.reshape(boxes, (-1, 4)), 0, [width - 1, height - 1] * 2).round().astype(int)
+    sides = corners[:, 2:] - corners[:, :2] + 1
+    for (left, top, right, bottom), side, colour in [*zip(corners.tolist(), sides.min(1), colours, strict=True)][::-1]:
+        cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(1, round(min(text_height / 7, side / 12))))
+    hidden, taken, named = np.zeros(len(corners)), np.empty((0, 4), int), set()
+    for box, caption, colour in zip(corners, captions, colours, strict=True):
+        if not caption:
+            continue
+        tags = [
+            _tag(caption, colour, size)[:height, :width] for size in (text_height, max(8, round(0.7 * text_height)))
+        ]
+        places = np.concatenate([_places(box, tag.shape[1::-1], (width, height)) for tag in tags])
+        shares = _overlaps(places, corners) / sides.prod(1)
+        costs = np.where(shares > 0, hidden + shares, 0).max(1) + _overlaps(places, taken).any(1)
+        best = int(np.argmax(costs <= MAX_HIDDEN) if costs.min() <= MAX_HIDDEN else costs.argmin())
+        if costs[best] <= MAX_HIDDEN or colour not in named:
+            _paste(canvas, tags[best * len(tags) // len(places)], *places[best, :2])
+            hidden, taken, named = hidden + shares[best], np.vstack([taken, places[best]]), named | {colour}
     return canvas
 
 
+def _places(box: np.ndarray, size: tuple[int, ...], extent: tuple[int, int]) -> np.ndarray:
+    """[8, 4] where a caption of that width and height can touch the box, the most usual first."""
+    (left, top, right, bottom), (width, height) = box, size
+    starts = [(x, y) for y in (top - height, bottom, top) for x in (left, right - width)]
+    firsts = np.clip([*starts, (right, top), (left - width, top)], 0, np.subtract(extent, size))
+    return np.hstack([firsts, firsts + size])
+
+
+def _overlaps(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """[len(a), len(b)] in pixels."""
+    return (np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])).clip(0).prod(2)
+
+
 def draw_caption(image: np.ndarray, lines: Sequence[str]) -> np.ndarray:
-    """A copy of `image` with `lines` in its top-left corner. An image too small to hold them is enlarged."""
+    """A copy of `image` with `lines` in its top-left corner. A small image is enlarged to hold them."""
     text_height = max(12, round(1.3 * _text_height(image)))
     tags = [_tag(line, _INK, text_height) for line in lines]
     room = [max(tag.shape[1] / image.shape[1], 2 * len(tags) * len(tag) / len(image)) for tag in tags]
-    factor = int(np.ceil(max(room, default=1)))
+    factor = max(1, min(int(np.ceil(max(room, default=1))), MAX_ENLARGED_SIDE // max(image.shape)))
     canvas = cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_NEAREST)
     for row, tag in enumerate(tags):
         _paste(canvas, tag, 0, row * len(tag))
@@ -61,7 +92,7 @@ def draw_caption(image: np.ndarray, lines: Sequence[str]) -> np.ndarray:
 
 
 def _text_height(image: np.ndarray) -> int:
-    return max(10, round((image.shape[0] * image.shape[1]) ** 0.5 / 42))
+    return max(10, round(min((image.shape[0] * image.shape[1]) ** 0.5 / 42, min(image.shape[:2]) / 12)))
 
 
 @lru_cache(maxsize=2048)

@@ -33,7 +33,7 @@ class _Guard:
             return None
         if path.resolve() in self._inputs:
             raise UserError(f"{path}: is an input of this command, and would be overwritten. Choose another name.")
-        digest, ledger = path.is_file() and _digest(path), path.parent / RECORDS / "written"
+        digest, ledger = path.is_file() and file_digest(path), path.parent / RECORDS / "written"
         if digest not in self._written.get(ledger, ()) and ledger.is_file():
             self._written[ledger] = set(ledger.read_text().split())
         if not digest or digest not in self._written.get(ledger, ()):
@@ -44,7 +44,7 @@ class _Guard:
         return digest
 
     def make_room(self, scratch: Path, path: Path) -> None:
-        earlier, new, records = self.earlier(path), _digest(scratch), path.parent / RECORDS
+        earlier, new, records = self.earlier(path), file_digest(scratch), path.parent / RECORDS
         if earlier == new:
             return
         with self._lock:
@@ -88,6 +88,6 @@ def make_room(scratch: Path, path: Path) -> None:
         _guards[-1].make_room(scratch, path)
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:24]

@@ -1,6 +1,6 @@
 """What a command can ask of a task. Each task's `task` module is one such object."""
 
-__lazy_modules__ = ["resight.checkpoints.model_files", "resight.data.checking", "resight.prediction.media"]
+__lazy_modules__ = ["resight.checkpoints.model_files", "resight.data.checking", "resight.prediction.job"]
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from resight.checkpoints.model_files import Weights
 from resight.data.checking import DataCheck
-from resight.prediction.media import Annotator
+from resight.prediction.job import Annotator
 
 
 class Scored(NamedTuple):

@@ -1,6 +1,6 @@
 """Run models on images, folders or video."""
 
-__lazy_modules__ = ["resight_tools.tasks", "resight.prediction.media"]
+__lazy_modules__ = ["resight_tools.tasks", "resight.prediction.job", "resight.runtime", "resight.runtime.devices"]
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +11,15 @@ from resight_tools.tasks import find_task
 from classification.config import ViewOptions
 from detection.config import DetectorOptions, OutputOptions
 from detection.localization.config import SearchOptions, StageOptions
+from resight.errors import UserError
 from resight.files import unused_path
 from resight.options import Options, cli
-from resight.outputs import protected
-from resight.prediction.media import annotate
+from resight.outputs import file_digest
+from resight.prediction.job import annotate
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
+
+COMMON = "source", "model", "out", "threshold", "classes", "save_crops", "draw", "resume", "refine", "tile", "device"
 
 
 class Inputs(Options):
@@ -28,27 +33,42 @@ class Inputs(Options):
     """Folder for predictions.json and the drawn copies. By default a new one in runs/."""
     draw: bool = True
     """Write a drawn copy of each image and video."""
+    resume: bool = False
+    """Finish the job in --out: skip the images and frames that it has done."""
 
 
 class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
-    """A localizer's classes"""
+    """What to report"""
 
     from_model: ClassVar = (*OutputOptions.model_fields, *SearchOptions.model_fields)
 
+    classes: tuple[str, ...] | None = None
+    """Report only these classes. Put the sources before this flag."""
+    save_crops: bool = False
+    """Also save each drawn detection as an image, in crops/CLASS/: a data set for train-cls."""
     classifier: tuple[str, ...] = ()
     """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
 
 def predict(config: Config) -> None:
-    """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses."""
+    """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses.
+
+    example:
+      resight predict photos/ clip.mp4 --model run --out predictions
+    """
+    if config.resume and not config.out:
+        raise UserError("--resume needs --out: the folder of the job to finish.")
     task, models, options = find_task(config.model, config.given_beyond(Inputs))
-    annotator, out = task.predict(models, **options), config.out or unused_path(Path("runs/predictions"))
-    with protected([out / "predictions.json"], config.source):
-        annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out)
+    annotator = task.predict(models, **options)
+    distributed.join(Runtime.choose(config).device)
+    out = distributed.gather(config.out or unused_path(Path("runs/predictions")))[0]
+    digests = [file_digest(Path(it.source)) if Path(it.source).is_file() else it.source for it in models]
+    job = config.model_dump(exclude={"out", "resume", "device"}, exclude_unset=True) | {"model": digests}
+    annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out, job, config.resume)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(predict, Config, argv, positional="source")
+    cli.run(predict, Config, argv, positional="source", common=COMMON)
 
 
 if __name__ == "__main__":

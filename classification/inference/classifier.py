@@ -16,11 +16,11 @@ from classification.config import ClassifierOptions
 from classification.inference.views import Framing
 from classification.model import Model, architecture
 from resight.checkpoints.weights import Source, read_models
-from resight.data.images import ImageSource, as_image
+from resight.drawing import draw_caption
 from resight.errors import UserError
 from resight.export.onnx_files import Exported, Session, between, require_cpu
 from resight.prediction.ensemble import members_of
-from resight.prediction.predictor import Predictor
+from resight.prediction.predictor import Predictor, Result
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 from resight.runtime.threads import in_threads
 
@@ -30,14 +30,28 @@ Views = list[list[np.ndarray]]
 # Pixels in one pass. A CPU is fastest while the activations fit its caches.
 CPU_PIXELS, GPU_PIXELS = 4 * 224**2, 128 * 224**2
 PASSES_PER_CHUNK = 8
+GUESSES = 5
 
 
-@dataclass(frozen=True)
-class Prediction:
+@dataclass(frozen=True, eq=False, repr=False)
+class Prediction(Result):
     labels: list[str]
     """Every class, the likeliest first."""
     scores: np.ndarray
     """[classes] their probabilities."""
+
+    def __repr__(self) -> str:
+        return f"Prediction({', '.join(self._captions())})"
+
+    def plot(self) -> np.ndarray:
+        return draw_caption(self.image, self._captions())
+
+    def to_record(self) -> dict[str, Any]:
+        """As predictions.json has it."""
+        return {"scores": self.scores[:GUESSES].tolist(), "labels": self.labels[:GUESSES]}
+
+    def _captions(self) -> list[str]:
+        return [f"{label} {score:.2f}" for label, score in zip(self.labels[:GUESSES], self.scores, strict=False)]
 
 
 class Network(NamedTuple):
@@ -108,9 +122,18 @@ class Classifier(Predictor[Prediction]):
         """Of a model that is on the runtime's device and whose weights won't change while it is in use."""
         return cls([_on_torch(model, runtime, {})], ClassifierOptions(device=str(runtime.device)))
 
-    def predict(self, images: Sequence[ImageSource]) -> list[Prediction]:
-        orders = [(own, np.argsort(-own, kind="stable")) for own in self._scores(images)]
-        return [Prediction([self.classes[index] for index in order], own[order]) for own, order in orders]
+    @property
+    def images_at_once(self) -> int:
+        (network, framing, _), options = self.members[0], self.options
+        pixels = 2 * sum(side**2 for side in options.dense_sizes) or options.crops * framing.image_size**2
+        return max(1, PASSES_PER_CHUNK * network.pixels_per_pass // pixels)
+
+    def predict(self, images: list[np.ndarray]) -> list[Prediction]:
+        predictions = []
+        for image, scores in zip(images, self._scores(images), strict=True):
+            order = np.argsort(-scores, kind="stable")
+            predictions.append(Prediction([self.classes[i] for i in order.tolist()], scores[order], source=image))
+        return predictions
 
     def scores_of(self, classes: Sequence[str]) -> Callable[[list[np.ndarray]], np.ndarray]:
         """For a localizer: RGB images -> [images, len(classes)] the probabilities of those classes."""
@@ -126,15 +149,13 @@ class Classifier(Predictor[Prediction]):
         """With words in place of WordNet's ids."""
         return {name: imagenet_names().get(name, name) for name in classes}
 
-    def _scores(self, images: Sequence[ImageSource]) -> np.ndarray:
-        views = (in_threads(lambda i: self.views(as_image(images[i])), chunk) for chunk in self.chunks(len(images)))
+    def _scores(self, images: list[np.ndarray]) -> np.ndarray:
+        views = (in_threads(lambda i: self.views(images[i]), chunk) for chunk in self.chunks(len(images)))
         return np.concatenate([np.empty((0, len(self.classes)), np.float32), *map(self.probabilities, views)])
 
     def chunks(self, count: int) -> list[range]:
-        """`range(count)` in runs of as many images as are worth holding at once."""
-        (network, framing, _), options = self.members[0], self.options
-        pixels = 2 * sum(side**2 for side in options.dense_sizes) or options.crops * framing.image_size**2
-        length = max(1, PASSES_PER_CHUNK * network.pixels_per_pass // pixels)
+        """`range(count)` in runs of `images_at_once`."""
+        length = self.images_at_once
         return [range(start, min(start + length, count)) for start in range(0, count, length)]
 
     def views(self, image: np.ndarray) -> Views:

@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Sequence
 from functools import partial
-from itertools import batched
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from detection.data.images import read_annotated
 from detection.inference.detector import Detector
 from resight.errors import Problem, UserError
 from resight.prediction.scoring import Batches
+from resight.runtime.threads import in_batches
 
 log = logging.getLogger("resight")
 
@@ -45,7 +45,9 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
 
 
 def batches_of(split: Annotations, order: np.ndarray, size: int) -> Batches[np.ndarray]:
-    return Batches(list(batched(order.tolist(), size)), partial(read_annotated, split), split.files.__getitem__)
+    sizes = 3 * split.sizes.astype(np.int64).prod(1)
+    batches = list(in_batches(order.tolist(), size, sizes.item))
+    return Batches(batches, partial(read_annotated, split), split.files.item, lambda batch: sizes[batch].sum())
 
 
 def relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:

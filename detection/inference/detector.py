@@ -13,6 +13,7 @@ import torch
 import backbones
 from detection.config import DetectorOptions
 from detection.data import match_classes
+from detection.inference.detections import Detections
 from detection.inference.exported import require_unchanged, runner
 from detection.inference.pipeline import Members, detect
 from detection.inference.selection import Found
@@ -21,7 +22,6 @@ from detection.model import FasterRCNN
 from detection.model.files import SavedDetector
 from detection.model.torchvision_module import TorchvisionDetector
 from resight.checkpoints.weights import Source, read_models
-from resight.data.images import ImageSource, as_image
 from resight.data.splits import Validated
 from resight.errors import UserError
 from resight.export.onnx_files import Exported
@@ -34,23 +34,8 @@ GPU_BATCH = 8
 
 
 @dataclass(frozen=True)
-class Detections:
-    """What was found in one image, best first."""
-
-    boxes: np.ndarray
-    """[n, 4] float32 xyxy, in the image's pixels."""
-    scores: np.ndarray
-    """[n]"""
-    labels: list[str]
-    """Class names."""
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-
-@dataclass(frozen=True)
 class Detector(Predictor[Detections]):
-    """One model or an ensemble, with its test-time options. Call it on a path, an RGB array, or a list of them."""
+    """One model or an ensemble, with its test-time options. Call it on an image, or a list of them."""
 
     classes: tuple[str, ...]
     options: DetectorOptions
@@ -126,15 +111,21 @@ class Detector(Predictor[Detections]):
             raise UserError("to_torchvision needs a detector of one model file, not an ensemble or an ONNX file.")
         return TorchvisionDetector(deepcopy(self.members[0].network), self.options, **sampling)
 
-    def predict(self, images: Sequence[ImageSource]) -> list[Detections]:
+    def __repr__(self) -> str:
+        return f"Detector({len(self.classes)} classes, size {self.options.size}, threshold {self.options.threshold})"
+
+    @property
+    def images_at_once(self) -> int:
+        return 4 * self.batch_size if self.batch_size > 1 else 1
+
+    def predict(self, images: list[np.ndarray]) -> list[Detections]:
         """The detections that reach the threshold."""
         threshold, results = self.options.threshold or 0.0, []
         lowers_floor = self.options.threshold is not None and threshold < self.options.min_score
         detector = self.with_options(min_score=threshold) if lowers_floor else self
-        for first in range(0, len(images), 4 * self.batch_size):
-            for found in detector.find([as_image(image) for image in images[first : first + 4 * self.batch_size]]):
-                boxes, scores, labels = found.where(found.scores.double() >= threshold)
-                results.append(Detections(boxes.numpy(), scores.numpy(), [self.classes[i] for i in labels.tolist()]))
+        for image, found in zip(images, detector.find(images), strict=True):
+            boxes, scores, ids = (column.numpy() for column in found.where(found.scores.double() >= threshold))
+            results.append(Detections(boxes, scores, [self.classes[i] for i in ids.tolist()], ids, source=image))
         return results
 
     def find(self, images: list[np.ndarray]) -> list[Found]:

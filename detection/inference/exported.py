@@ -1,6 +1,7 @@
 """Running an exported detector, whose graph holds the whole test-time system."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,11 @@ OUTSIDE_THE_GRAPH = {"threshold", "tile_overlap", "device", "precision"}
 
 def runner(file: Exported) -> Callable[[list[np.ndarray], dict[str, Any]], list[Found]]:
     """A `Detector.run`."""
-    session = Session(file.graph, file.source)
+    return partial(_run, Session(file.graph, file.source))
 
-    def run(images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
-        return [Found(*map(torch.from_numpy, session(image))) for image in images]
 
-    return run
+def _run(session: Session, images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+    return [Found(*map(torch.from_numpy, session(image))) for image in images]
 
 
 def require_unchanged(exported: DetectorOptions, chosen: DetectorOptions, source: str) -> None:

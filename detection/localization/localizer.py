@@ -11,7 +11,7 @@ from torchvision.ops import box_iou, nms
 
 import backbones
 from detection.data import match_classes
-from detection.inference.detector import Detections
+from detection.inference.detections import Detections
 from detection.localization.config import LocalizerOptions, SearchOptions
 from detection.localization.files import SavedLocalizer
 from detection.localization.windows import around, view, warp
@@ -111,8 +111,10 @@ class Localizer:
         labels = likeliest(scores)
         boxes = self.locate(Queries(images, np.indices(labels.shape)[0].ravel(), labels.ravel()))
         return [
-            Detections(own_boxes, own_scores[own], [self.classes[label] for label in own])
-            for own_boxes, own_scores, own in zip(boxes.reshape(*labels.shape, 4), scores, labels, strict=True)
+            Detections(own_boxes, own_scores[own], [self.classes[label] for label in own], own, source=image)
+            for image, own_boxes, own_scores, own in zip(
+                images, boxes.reshape(*labels.shape, 4), scores, labels, strict=True
+            )
         ]
 
     def locate(self, queries: Queries) -> np.ndarray:

@@ -10,7 +10,7 @@ __lazy_modules__ = [
     "detection.localization.training",
     "resight.checkpoints.model_files",
     "resight.drawing",
-    "resight.prediction.media",
+    "resight.prediction.job",
     "resight.task",
 ]
 
@@ -30,7 +30,7 @@ from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
 from resight.options.reading import PredictionFileOptions, ReadingOptions
-from resight.prediction.media import Annotator
+from resight.prediction.job import Annotator
 from resight.task import Scored
 
 __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
@@ -68,8 +68,7 @@ def predict(models: list[Weights], classifier: Any = None, **options: Any) -> An
     classify, names = classifier.scores_of(localizer.classes), classifier.readable_names(localizer.classes)
 
     def describe(images: list[Any]) -> list[dict[str, Any]]:
-        guesses = localizer.guess(images, classify)
-        return [{"boxes": it.boxes.tolist(), "scores": it.scores.tolist(), "labels": it.labels} for it in guesses]
+        return [found.to_record() for found in localizer.guess(images, classify)]
 
     def draw(image: Any, found: dict[str, Any]) -> Any:
         captions = [
@@ -78,7 +77,7 @@ def predict(models: list[Weights], classifier: Any = None, **options: Any) -> An
         return draw_boxes(image, found["boxes"], captions, range(len(captions)))
 
     ids = dict(zip(localizer.classes, localizer.class_ids, strict=True))
-    return Annotator(describe, draw, partial(write_submissions, class_ids=ids))
+    return Annotator(describe, draw, writers=[partial(write_submissions, class_ids=ids)])
 
 
 def export(model: Weights, out: Path, data: Path | None, int8_data: Path | None, **options: Any) -> Path:

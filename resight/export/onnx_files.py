@@ -116,12 +116,15 @@ class Session:
     """A graph that is ready to run, on as many threads as PyTorch uses: its one input -> its outputs."""
 
     def __init__(self, graph: Graph, source: str) -> None:
-        self.source, self._lock = source, Lock()
+        self.source, self._graph, self._lock = source, graph, Lock()
         try:
             compiled = _compiled(with_narrow_weights(graph) if _wide_weights(graph) and _saturates() else graph)
         except RuntimeError as error:
             raise self._failure(error, "Export it again with this version of Resight.") from None
         self._request = compiled.create_infer_request()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self._graph, self.source)
 
     def __call__(self, values: np.ndarray) -> list[np.ndarray]:
         try:

@@ -16,12 +16,15 @@ class Batches[Image](NamedTuple):
     indices: Sequence[Sequence[int]]
     read: Callable[[int], Image]
     file: Callable[[int], object]
+    size: Callable[[Sequence[int]], int] = lambda _: 0
+    """A batch's bytes."""
 
     def mine(self, problems: list[Problem], title: str) -> Iterator[tuple[list[int], list[Image]]]:
         """This process's share, read ahead, with the images' indices. Unreadable ones go to `problems`."""
         mine, total = [self.indices[n] for n in distributed.my_share(len(self.indices))], sum(map(len, self.indices))
         with progress(title) as show:
-            for done, (images, unreadable) in enumerate(prefetched(partial(attempt, self.read, self.file), mine), 1):
+            read = prefetched(partial(attempt, self.read, self.file), mine, size=self.size)
+            for done, (images, unreadable) in enumerate(read, 1):
                 problems += unreadable
                 if images:
                     yield list(images), list(images.values())

@@ -45,9 +45,12 @@ class Gallery:
 
 def thumbnail(image: np.ndarray, longer_side: int) -> str:
     """A data URI of the image, shrunk if it is larger."""
+    return "data:image/jpeg;base64," + b64encode(shrunk_jpeg(image, longer_side)).decode()
+
+
+def shrunk_jpeg(image: np.ndarray, longer_side: int) -> bytes:
     height, width = image.shape[:2]
     if (scale := longer_side / max(height, width)) < 1:
         size = max(1, round(scale * width)), max(1, round(scale * height))
         image = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
-    encoded = cv2.imencode(".jpg", image[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 80))[1]
-    return "data:image/jpeg;base64," + b64encode(encoded.tobytes()).decode()
+    return cv2.imencode(".jpg", image[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 80))[1].tobytes()

@@ -1,3 +1,4 @@
+import pickle
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier, local
@@ -129,3 +130,12 @@ def test_any_number_of_processes_gives_the_same_scores(classifier, shapes, monke
     with ThreadPoolExecutor(3) as pool:
         for result in pool.map(as_rank, range(3)):
             assert result.summary == alone.summary and np.array_equal(result.confidences, alone.confidences)
+
+
+def test_a_classifier_streams_pickles_and_works_from_several_threads(learnt, shapes):
+    classifier = Classifier.load(learnt[0], device="cpu", precision="fp32")
+    streamed = list(classifier.stream(shapes / "val/bar"))
+    with ThreadPoolExecutor(4) as pool:
+        again = list(pool.map(pickle.loads(pickle.dumps(classifier)), [found.source for found in streamed]))
+    np.testing.assert_allclose([it.scores for it in again], [it.scores for it in streamed], atol=1e-5)
+    assert len(streamed) == 21 and repr(again[0]).startswith(f"Prediction({again[0].labels[0]} ")

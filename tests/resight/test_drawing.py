@@ -47,3 +47,11 @@ def test_only_a_tiny_image_grows_for_its_caption():
     assert draw_caption(blank(), ["cat 93%"]).shape == (200, 300, 3)
     grown = draw_caption(blank(32, 32), ["aeroplane 93%"])
     assert grown.shape[0] == grown.shape[1] > 64 and grown.max() > 200
+
+
+def test_captions_hide_little_of_any_box_in_a_crowd():
+    corners = np.random.default_rng(0).integers(0, 440, (80, 2))
+    boxes, image = np.hstack([corners, corners + 36]), blank(480, 480)
+    captioned, bare = (draw_boxes(image, boxes, [text] * 80, [0] * 80) for text in ("platelet 0.93", ""))
+    covered = (captioned != bare).any(2)
+    assert covered.sum() > 5000 and max(covered[y1:y2, x1:x2].mean() for x1, y1, x2, y2 in boxes) < 0.17
