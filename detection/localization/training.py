@@ -107,9 +107,10 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     proposals, first, _ = read_model(config.out / PROPOSALS_FILE)
     if first["examples"] != examples:
         raise UserError(f"{config.out}: was started on {first['examples']} examples, not {examples}. Start a new run.")
+    fresh = RegionCNN(architecture, backbone)
     member = SavedLocalizer.of(read_model(config.out / RPN_FILE))
     stages.starts_trained &= member.rcnn is not None
-    rcnn = member.rcnn or RegionCNN(architecture, backbone)
+    rcnn = member.rcnn or fresh
     rcnn.freeze(config.frozen_stages)
     member = member._replace(rcnn=rcnn)
     proposed = training.subset(proposals["images"].numpy())
