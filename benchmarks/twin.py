@@ -72,8 +72,8 @@ def _copy_heads(ours: dict[str, Tensor], twin: StockRCNN) -> None:
             "rpn.head.conv.0.0": ours[f"rpn.convs.0.conv.{kind}"],
             "rpn.head.cls_logits": outputs[:, 0],
             "rpn.head.bbox_pred": outputs[:, 1:].flatten(0, 1),
-            "roi_heads.box_predictor.cls_score": ours[f"predictor.cls_score.{kind}"],
-            "roi_heads.box_predictor.bbox_pred": ours[f"predictor.bbox_pred.{kind}"],
+            "roi_heads.box_predictor.cls_score": ours[f"roi_heads.predictor.cls_score.{kind}"],
+            "roi_heads.box_predictor.bbox_pred": ours[f"roi_heads.predictor.bbox_pred.{kind}"],
         }
         if hasattr(twin.backbone, "fpn"):
             for block in (f"fpn.{name}_blocks.{level}" for name in ("inner", "layer") for level in range(4)):
