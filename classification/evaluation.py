@@ -98,7 +98,9 @@ def evaluate(
 
 def log_left_out(split: Split) -> None:
     if split.problems:
-        log.warning("Left out %d images that have no class, such as %s.", len(split.problems), split.problems[0].file)
+        file, message = split.problems[0]
+        first = f"{file}: {message.removeprefix(f'{file}: ').rstrip('.')}"
+        log.warning("Left out %d images that are missing or lack one class (first: %s).", len(split.problems), first)
 
 
 def score(classifier: Classifier, split: Split, tolerant: bool = False) -> Evaluation:
