@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-import backbones
 from detection.config import TrainConfig
 from detection.data import Annotations, read_split
 from detection.data.account import UNLISTED, account_of, log, with_boxes
@@ -13,7 +12,8 @@ from detection.data.formats import FORMATS
 from detection.data.images import read_annotated
 from detection.data.tolerant import read_despite_faults, unmentioned_images
 from detection.training.augmentation import Augmenter
-from detection.training.presets import default_backbone, object_shapes, object_sides, resolve
+from detection.training.geometry import object_shapes, object_sides
+from detection.training.presets import choose_start, resolve
 from resight.data.account import Account
 from resight.data.checking import DataCheck, common_sizes, copies_across_splits, decode_all, spread
 from resight.data.decoding import is_turned
@@ -105,12 +105,9 @@ def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:
 
 def _default_config(training: Annotations) -> tuple[TrainConfig, str]:
     """What training would choose on this machine, and the kind of device that it would use."""
-    on_cpu = Runtime.choose(DeviceOptions()).on_cpu
-    stages = backbones.create(default_backbone(on_cpu), num_classes=0, dense=True).specs
-    config = resolve(
-        TrainConfig(data=(training.source,), out=Path()), training, training, on_cpu, stages, pretrained=True
-    )
-    return config, "CPU" if on_cpu else "GPU"
+    runtime, given = Runtime.choose(DeviceOptions()), TrainConfig(data=(training.source,), out=Path(), weights="none")
+    config = resolve(given, choose_start(given, runtime.on_cpu), training, training, runtime)
+    return config, "CPU" if runtime.on_cpu else "GPU"
 
 
 def _sizes(split: Annotations) -> Section:
@@ -143,7 +140,7 @@ def _anchors(split: Annotations, config: TrainConfig, ious: np.ndarray, device: 
 
 
 def _samples(split: Annotations, config: TrainConfig) -> Section:
-    augment, rng, pictures = Augmenter(config), np.random.default_rng(0), []
+    augment, rng, pictures = Augmenter(config, config), np.random.default_rng(0), []
     for index in spread(len(split), SAMPLES):
         rows = split.rows(index)
         image, boxes, kept, cut = augment(read_annotated(split, index), split.boxes[rows], augment.draw_zoom(rng), rng)

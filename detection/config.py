@@ -1,4 +1,4 @@
-"""The options of detection. Unless noted, a field's own default is the paper's; `defaults.py` fits them to a run."""
+"""The options of detection. Unless noted, a field's own default is the paper's; a preset fits them to a run."""
 
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -48,6 +48,10 @@ class NetworkOptions(Options):
     """Width of the head's fully connected layers."""
     light: Annotated[bool, FPN_ONLY] = False
     """Normalise the levels instead of smoothing them with a 3×3, and give the head one layer instead of two."""
+    smoothing_width: Annotated[NonNegativeInt, FPN_ONLY] = 0
+    """Smooth each level with a residual block that has this many hidden channels."""
+    half_weights: bool = False
+    """Store the weights as float16, which halves the model file."""
     shared_boxes: bool = False
     """Class-agnostic box regression: one box for all classes, so that rare ones learn from the others."""
 
@@ -174,6 +178,8 @@ class AugmentationOptions(Options):
 
     scale_jitter: tuple[PositiveFloat, PositiveFloat] = (1, 1)
     """Multi-scale training: the range of a random factor on --size."""
+    crop_size: PositiveInt | None = None
+    """Train on square crops of this many resized pixels, three for each image and more of rare classes."""
     mirror: bool = True
     """Random horizontal flip of half of the images. On unless some classes are each other's mirror images."""
     upend: bool = False
@@ -195,9 +201,13 @@ class TrainConfig(
     """One or more splits to train on."""
     val_split: str | None = None
     """The split to validate on. A data set without one has a part of its training images held out."""
+    preset: Annotated[Literal["fast", "balanced", "accurate"], Needs("defaults", "fitted")] = "balanced"
+    """fast gives the smallest and quickest model, and accurate the best one for a long run. Default: balanced."""
     defaults: Literal["fitted", "paper"] = "fitted"
     """Fit the options that are left open to the data and device, or use the paper's values."""
     frozen_stages: NonNegativeInt = 2
     """Freeze this many parts of a pretrained backbone (freeze_at): 1 is the stem, 2 adds conv2 (layer1)."""
+    frozen_depthwise: bool = False
+    """Freeze the backbone's depthwise convolutions too. Their gradients are slow on a CPU."""
     backbone_lr: PositiveFloat = 1
     """Learning rate multiplier of the backbone."""

@@ -42,7 +42,7 @@ def tiny_options():
 def trained_detector(scenes, tiny_options, tmp_path_factory):
     """The run folder of a detector with context that has learnt the scenes from scratch, and what training returned."""
     out = tmp_path_factory.mktemp("detector") / "run"
-    options = tiny_options | {"steps": 500, "batch_size": 4, "lr": 3e-3, "context": True, "validate_every": 8}
+    options = tiny_options | {"steps": 500, "batch_size": 4, "lr": 3e-3, "context": True, "validate_every": 3}
     return out, detection.train(detection.TrainConfig(data=scenes, out=out, **options))
 
 

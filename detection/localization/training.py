@@ -35,6 +35,7 @@ from detection.localization.report import write_report
 from detection.localization.transfer import GEOMETRY, carry_over, inherit
 from detection.metrics.ilsvrc import Examples
 from detection.training.fingerprints import fingerprint
+from detection.training.presets import plain_backbone
 from detection.training.transfer import starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation
@@ -71,10 +72,10 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     check_sizes(training)
     check_sizes(validation)
     given = with_mirroring(given, training)
-    weights = weights_for(given, runtime.on_cpu)
+    weights = weights_for(given, plain_backbone(runtime.on_cpu))
     given, source = inherit(given, weights)
     weights = backbone_of(weights) if weights and is_localizer(weights) else weights
-    settled, backbone = starting_backbone(given, weights, runtime.on_cpu)
+    settled, backbone = starting_backbone(given, weights, plain_backbone(runtime.on_cpu))
     config = fitted(given.changed(**settled), examples, runtime.on_cpu, weights is not None)
     validation = validation.subset(
         np.unique(np.linspace(0, len(validation) - 1, config.val_images).round().astype(int))

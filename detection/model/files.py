@@ -68,7 +68,10 @@ def save_detector(
 ) -> None:
     description = {"architecture": network.architecture.model_dump(), "output": output.only(OutputOptions).model_dump()}
     facts = {"threshold": threshold, "validated": validated, "mirrored": mirrored}
-    write_model(path, network.state_dict(), {"task": "detection", **description, **facts})
+    tensors = network.state_dict()
+    if network.architecture.half_weights:  # but for BN's, whose variances can be too small for float16
+        tensors |= {name: tensor.half() for name, tensor in tensors.items() if tensor.ndim > 1}
+    write_model(path, tensors, {"task": "detection", **description, **facts})
 
 
 def load_all(network: nn.Module, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torchvision.ops import FeaturePyramidNetwork
 
 from backbones import Backbone, ConvUnit, Stage
+from backbones.fused import is_depthwise
 from detection.config import Architecture
 from resight.errors import UserError
 from resight.training.parameter_groups import ParameterGroups
@@ -44,8 +45,8 @@ class Trunk(nn.Module):
     def parameter_groups(self) -> ParameterGroups:
         return ParameterGroups(backbone=[self.stem, self.stages])
 
-    def freeze(self, parts: int) -> None:
-        for part in [self.stem, *self.stages][:parts]:
+    def freeze(self, parts: int, depthwise: bool = False) -> None:
+        for part in [self.stem, *self.stages][:parts] + [it for it in self.modules() if depthwise and is_depthwise(it)]:
             part.requires_grad_(False)
 
 
@@ -56,6 +57,18 @@ class _CellNorm(nn.LayerNorm):
         return super().forward(x.permute(0, 2, 3, 1)).to(x.dtype).permute(0, 3, 1, 2)
 
 
+class _Smoothing(nn.Module):
+    """A residual block, whose ReLU lets a level combine what the backbone's stages saw."""
+
+    def __init__(self, width: int, hidden_width: int) -> None:
+        super().__init__()
+        self.hidden = ConvUnit(width, hidden_width, 3, bn=False)
+        self.last = ConvUnit(hidden_width, width, bn=False, relu=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.last(self.hidden(x), x)
+
+
 def _pyramid(inputs: list[Stage], architecture: Architecture) -> FeaturePyramidNetwork:
     """torchvision's FPN, made of units that fold their BN."""
     width, bn = architecture.fpn_width, architecture.torchvision_v2
@@ -64,6 +77,9 @@ def _pyramid(inputs: list[Stage], architecture: Architecture) -> FeaturePyramidN
     fpn.inner_blocks = nn.ModuleList(ConvUnit(stage.channels, width, bn=bn, relu=False) for stage in inputs)
     if architecture.light:
         fpn.inner_blocks = nn.ModuleList(nn.Sequential(lateral, _CellNorm(width)) for lateral in fpn.inner_blocks)
+    if architecture.smoothing_width:
+        fpn.layer_blocks = nn.ModuleList(_Smoothing(width, architecture.smoothing_width) for _ in inputs)
+    elif architecture.light:
         fpn.layer_blocks = nn.ModuleList(nn.Identity() for _ in inputs)
     else:
         fpn.layer_blocks = nn.ModuleList(ConvUnit(width, width, 3, bn=bn, relu=False) for _ in inputs)

@@ -1,73 +1,108 @@
 """One training image: cropped, resized, flipped and recoloured. The only module here that uses albumentations."""
 
 import random
+from typing import NamedTuple
 
 import albumentations as A
 import cv2
 import numpy as np
 
-from detection.config import TrainConfig
+from detection.config import AugmentationOptions, OutputOptions
 
-CROPS_WITH_AN_OBJECT = 0.8
-MIN_VISIBLE = 0.5
+CROPS_WITH_AN_OBJECT = 0.9
+MAX_STRETCH = 0.1
+"""A crop's width and height are scaled apart by up to this share each."""
+MIN_VISIBLE = 0.3
 """An object that a crop shows less of is neither an object nor background."""
 MIN_SIDE = 0.5
+PADDING_COLOUR = 124, 116, 104
+"""ImageNet's mean, which normalises to about zero."""
+
+
+class Augmented(NamedTuple):
+    image: np.ndarray
+    boxes: np.ndarray
+    """[n, 4]"""
+    kept: np.ndarray
+    """[n] which of the given boxes they are."""
+    cut_off: np.ndarray
+    """[n] whether most of the object is outside the image."""
 
 
 class Augmenter:
-    def __init__(self, config: TrainConfig) -> None:
-        self.config = config
+    def __init__(self, options: AugmentationOptions, sizing: OutputOptions) -> None:
+        self.options, self.sizing = options, sizing
+        self.crop_size = options.crop_size or (sizing.tile and sizing.size)
+        jitter = options.colour_jitter
         self.transform = A.Compose(
             [
-                A.HorizontalFlip(p=0.5 * config.mirror),
-                A.VerticalFlip(p=0.5 * config.upend),
-                A.RandomBrightnessContrast(
-                    config.colour_jitter, config.colour_jitter, p=float(config.colour_jitter > 0)
-                ),
+                A.HorizontalFlip(p=0.5 * options.mirror),
+                A.VerticalFlip(p=0.5 * options.upend),
+                A.RandomBrightnessContrast(jitter, jitter, p=float(jitter > 0)),
             ],
             bbox_params=A.BboxParams("pascal_voc", ["rows"], clip=True),
             strict=True,
         )
 
     def draw_zoom(self, rng: np.random.Generator) -> float:
-        """A factor on the size. A batch shares one, so that little of it is padding."""
-        return float(np.exp(rng.uniform(*np.log(sorted(self.config.scale_jitter)))))
+        """A factor on the size. A batch of whole images shares one, so that little of it is padding."""
+        return float(np.exp(rng.uniform(*np.log(sorted(self.options.scale_jitter)))))
 
     def __call__(
-        self, image: np.ndarray, boxes: np.ndarray, zoom: float, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """The new image, its boxes [n, 4], which of the given boxes they are [n], and which are mostly cut off [n]."""
-        visible = np.ones(len(boxes))
-        if self.config.tile:
-            image, boxes, visible = _crop(image, boxes, max(round(self.config.tile / zoom), 1), rng)
-        height, width = image.shape[:2]
-        scale = zoom * self.config.scale(height, width)
-        new_size = max(round(width * scale), 1), max(round(height * scale), 1)
-        image = cv2.resize(image, new_size, interpolation=cv2.INTER_LINEAR)
-        boxes = boxes * np.tile(np.divide(new_size, (width, height)), 2)
+        self,
+        image: np.ndarray,
+        boxes: np.ndarray,
+        zoom: float,
+        rng: np.random.Generator,
+        weights: np.ndarray | None = None,
+    ) -> Augmented:
+        """`weights` [n] are in proportion to each box's chance of being the one that a crop is taken around."""
+        scale = self.sizing.scale(*image.shape[:2])
+        if self.crop_size:
+            stretch = np.exp(rng.uniform(-MAX_STRETCH, MAX_STRETCH) * np.array([1, -1]))
+            scales = scale * self.draw_zoom(rng) * stretch
+            image, boxes, visible = _crop(image, boxes, self.crop_size, scales, _draw_box(boxes, weights, rng), rng)
+        else:
+            image, boxes, visible = *_resized(image, boxes, zoom * scale), np.ones(len(boxes))
         rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2]).min(1) >= MIN_SIDE)
         # Its own seeding would repeat the draws in every worker, and make all flips fire together.
         self.transform.set_random_state(rng, random.Random(int(rng.integers(2**62))))
         result = self.transform(image=image, bboxes=boxes[rows], rows=rows)
-        rows = np.asarray(result["rows"], np.int64)
-        return (
-            result["image"],
-            np.asarray(result["bboxes"], np.float32).reshape(-1, 4),
-            rows,
-            visible[rows] < MIN_VISIBLE,
-        )
+        rows, boxes = np.asarray(result["rows"], np.int64), np.asarray(result["bboxes"], np.float32).reshape(-1, 4)
+        return Augmented(result["image"], boxes, rows, visible[rows] < MIN_VISIBLE)
+
+
+def _resized(image: np.ndarray, boxes: np.ndarray, scale: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By one factor, or one each for x and y."""
+    size = np.array(image.shape[1::-1])
+    new_size = (size * scale).round().clip(min=1).astype(int)
+    return cv2.resize(image, new_size.tolist(), interpolation=cv2.INTER_LINEAR), boxes * np.tile(new_size / size, 2)
+
+
+def _draw_box(boxes: np.ndarray, weights: np.ndarray | None, rng: np.random.Generator) -> np.ndarray | None:
+    weights = np.ones(len(boxes)) if weights is None else weights
+    if weights.any() and rng.random() < CROPS_WITH_AN_OBJECT:
+        return rng.choice(boxes, p=weights / weights.sum())
+    return None
 
 
 def _crop(
-    image: np.ndarray, boxes: np.ndarray, side: int, rng: np.random.Generator
+    image: np.ndarray,
+    boxes: np.ndarray,
+    side: int,
+    scales: np.ndarray,
+    around: np.ndarray | None,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A square window, usually over some object; the boxes cut to it, and the share [n] of each that it shows."""
+    """A square of the image, resized by `scales` [2]; the boxes cut to it, and the share [n] of each that shows."""
     size = np.array(image.shape[1::-1])
-    window = np.minimum(side, size)
-    corner = rng.uniform(0, size - window)
-    if len(boxes) and rng.random() < CROPS_WITH_AN_OBJECT:
-        corner = rng.choice(boxes).reshape(2, 2).mean(0) - rng.uniform(0, window)
-    left, top = corner.round().clip(0, size - window).astype(int)
+    window = np.minimum(side / scales, size).astype(int).clip(min=1)
+    first, last = (0, size - window) if around is None else (around[2:] - window, around[:2])
+    left, top = (first + rng.random(2) * (last - first)).round().clip(0, size - window).astype(int)
     cut = (boxes - [left, top, left, top]).clip(0, np.tile(window, 2))
     visible = (cut[:, 2:] - cut[:, :2]).prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
-    return image[top : top + window[1], left : left + window[0]], cut, visible
+    part, cut = _resized(image[top : top + window[1], left : left + window[0]], cut, np.minimum(scales, side / window))
+    spare = side - np.array(part.shape[1::-1])
+    x, y = rng.integers(spare + 1)
+    square = cv2.copyMakeBorder(part, y, spare[1] - y, x, spare[0] - x, cv2.BORDER_CONSTANT, value=PADDING_COLOUR)
+    return square, cut + np.tile([x, y], 2), visible

@@ -1,15 +1,17 @@
 """Training batches. Each depends only on the seed, the epoch and its indices."""
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import get_worker_info
 
-from detection.config import TrainConfig
 from detection.data.annotations import Annotations
 from detection.data.images import read_annotated
 from detection.model.structures import IGNORED, Targets
 from detection.training.augmentation import Augmenter
+from detection.training.geometry import image_scales
+from detection.training.sampling import aspect_groups, crop_samples, object_weights
 from resight.errors import Problem, UserError
 from resight.training import Batch
 
@@ -20,16 +22,19 @@ MAX_UNREADABLE_IN_A_ROW = 50
 class ImageReader:
     """A split's training images, which stay decoded where they all fit in memory."""
 
-    def __init__(self, split: Annotations) -> None:
-        self.split = split
+    def __init__(self, split: Annotations, scales: np.ndarray | float = 1) -> None:
+        """`scales` [N] reduce the images whose every pixel training has no use for."""
+        self.split, self.sizes = split, (split.sizes.T * np.minimum(scales, 1)).T.round().clip(min=1).astype(int)
         self.decoded: dict[int, np.ndarray] = {}
-        self.fits_in_memory = 3 * split.sizes.prod(1).sum() <= MAX_CACHED_BYTES
+        self.fits_in_memory = 3 * self.sizes.prod(1).sum() <= MAX_CACHED_BYTES
 
     def readable(self, first: int, problems: list[Problem]) -> tuple[int, np.ndarray]:
         """That image or, in place of a bad one, the next."""
         for index in ((first + later) % len(self.split) for later in range(MAX_UNREADABLE_IN_A_ROW)):
+            if index in self.decoded:
+                return index, self.decoded[index]
             try:
-                image = self.decoded[index] if index in self.decoded else read_annotated(self.split, index)
+                image = cv2.resize(read_annotated(self.split, index), self.sizes[index, ::-1].tolist())
             except UserError as error:
                 problems.append(Problem(str(self.split.files[index]), str(error)))
                 continue
@@ -40,18 +45,25 @@ class ImageReader:
 
 
 class Loader(ImageReader):
-    def __init__(self, split: Annotations, config: TrainConfig) -> None:
-        super().__init__(split)
-        self.seed, self.augment = config.seed, Augmenter(config)
+    def __init__(self, split: Annotations, augment: Augmenter, seed: int = 0) -> None:
+        cropped, sizing = augment.options.crop_size, augment.sizing
+        # Tiles are sized in the pixels of the file.
+        reduces = cropped and not sizing.tile
+        super().__init__(split, image_scales(split, sizing) * max(augment.options.scale_jitter) if reduces else 1)
+        self.seed, self.augment, self.weights = seed, augment, object_weights(split)
         self.labels = np.where(split.ignored, IGNORED, split.labels + 1)
+        self.samples = crop_samples(split) if cropped else np.arange(len(split))
+        """The image of each of an epoch's samples."""
+        self.groups = None if augment.crop_size else aspect_groups(split)
 
-    def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
+    def __call__(self, epoch: int, samples: np.ndarray) -> Batch:
         images, objects, problems = [], [], list[Problem]()
-        zoom = self.augment.draw_zoom(np.random.default_rng([self.seed, epoch, *indices, 1]))
-        for place, wanted in enumerate(indices.tolist()):
-            index, image = self.readable(wanted, problems)
-            rows, rng = self.split.rows(index), np.random.default_rng([self.seed, epoch, wanted, place, 2])
-            image, boxes, kept, cut_off = self.augment(image, self.split.boxes[rows], zoom, rng)
+        zoom = self.augment.draw_zoom(np.random.default_rng([self.seed, epoch, *samples, 1]))
+        for place, sample in enumerate(samples.tolist()):
+            index, image = self.readable(int(self.samples[sample]), problems)
+            rows, rng = self.split.rows(index), np.random.default_rng([self.seed, epoch, sample, place, 2])
+            boxes = self.split.boxes[rows] * np.tile((self.sizes[index] / self.split.sizes[index])[::-1], 2)
+            image, boxes, kept, cut_off = self.augment(image, boxes, zoom, rng, self.weights[rows])
             images.append(torch.from_numpy(np.ascontiguousarray(image)))
             objects.append(
                 (torch.from_numpy(boxes), torch.from_numpy(np.where(cut_off, IGNORED, self.labels[rows][kept])))
@@ -66,8 +78,3 @@ def padded_targets(objects: list[tuple[Tensor, Tensor]]) -> Targets:
     for image, (boxes, labels) in enumerate(objects):
         targets.boxes[image, : len(labels)], targets.labels[image, : len(labels)] = boxes, labels
     return targets
-
-
-def aspect_groups(split: Annotations) -> np.ndarray:
-    """[N] the same number for images of about the same shape."""
-    return np.round(3 * np.log2(split.sizes[:, 1] / split.sizes[:, 0])).clip(-3, 3).astype(np.int8)

@@ -20,8 +20,10 @@ from detection.inference.detector import detector_of
 from detection.model import FasterRCNN
 from detection.model.files import save_detector
 from detection.report import write_report
+from detection.training.augmentation import Augmenter
 from detection.training.fingerprints import fingerprint
-from detection.training.loading import Loader, aspect_groups
+from detection.training.loading import Loader
+from detection.training.presets import choose_start, resolve
 from detection.training.transfer import starting_network
 from resight.options.reading import ReadingOptions
 from resight.report.page import counted
@@ -60,17 +62,21 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     check_sizes(training)
     check_sizes(validation)
     given = with_mirroring(given, training)
-    config, network = starting_network(given, training, validation, runtime.on_cpu)
+    source = choose_start(given, runtime.on_cpu)
+    config = resolve(given, source, training, validation, runtime)
+    network = starting_network(config, source, training)
     run.begin(config, fingerprint(training), fingerprint(validation))
     keep_holdout(given.out, validated, validation.files.tolist())
     network.sampling = config.only(SamplingOptions)
-    network.backbone.freeze(config.frozen_stages)
+    network.backbone.freeze(config.frozen_stages, config.frozen_depthwise)
+    load = Loader(training, Augmenter(config.only(AugmentationOptions), config.only(OutputOptions)), config.seed)
     few = np.unique(np.linspace(0, len(validation) - 1, IMAGES_FOR_THRESHOLD).astype(int))
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
-        files=training.files,
-        load=Loader(training, config),
-        groups=None if config.tile else aspect_groups(training),
+        files=training.files[load.samples],
+        load=load,
+        groups=load.groups,
+        starts_trained=bool(source.detector and set(source.detector.architecture.classes) == set(training.classes)),
         validate=lambda model: _validate(model, validation, config, runtime),
         validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),
@@ -103,7 +109,7 @@ def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runt
 @torch.no_grad()
 def _loss(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> float:
     """On an even sample of the images, with the same crops and random choices every time."""
-    load = Loader(split, config.model_copy(update=AugmentationOptions(mirror=False).model_dump()))
+    load = Loader(split, Augmenter(AugmentationOptions(mirror=False), config.only(OutputOptions)), config.seed)
     indices = np.unique(np.linspace(0, len(split) - 1, IMAGES_FOR_VALIDATION_LOSS).astype(int))
     losses = []
     for index in indices[distributed.my_share(len(indices))]:

@@ -1,9 +1,9 @@
 """The network that training starts from: a classifier's backbone, a whole detector, or neither."""
 
 import logging
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -12,7 +12,6 @@ from detection.config import Architecture, NetworkOptions, TrainConfig
 from detection.data import Annotations, match_classes
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector, load_all
-from detection.training.presets import default_backbone, resolve, with_backbone, with_own_backbone
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import normalisation, starting_weights
 from resight.errors import UserError
@@ -21,35 +20,56 @@ from resight.options.training import StartOptions
 log = logging.getLogger("resight")
 
 
-def starting_network(
-    config: TrainConfig, train: Annotations, val: Annotations, on_cpu: bool
-) -> tuple[TrainConfig, FasterRCNN]:
-    """The options with nothing left open, and the network with its weights. Its BN is not frozen yet."""
-    config = with_backbone(config, train, on_cpu)
-    weights = weights_for(config, on_cpu)
-    if weights and is_detector(weights):
-        return _from_detector(config, SavedDetector.of(weights), train, val, on_cpu)
-    settled, backbone = starting_backbone(config, weights, on_cpu)
-    if weights:
-        config = with_own_backbone(config, train, weights)
-    config = resolve(config.changed(**settled), train, val, on_cpu, backbone.specs, weights is not None)
-    mean, std = normalisation(weights)
+class Start(NamedTuple):
+    backbone: backbones.Backbone
+    """With a classifier's weights, if there are any. A detector's are loaded once the whole network is built."""
+    weights: Weights | None
+    settled: dict[str, Any]
+    """The options that name the backbone and the weights."""
+    detector: SavedDetector | None = None
+    inherited: Mapping[str, Any] = {}
+    """The detector's options, which hold unless the user gives others."""
+
+
+def starting_point(options: StartOptions, default_backbone: str, own_size: bool = False) -> Start:
+    """`own_size` says that the user has chosen the image size, so that a detector's own limits don't apply."""
+    weights = weights_for(options, default_backbone)
+    if not (weights and is_detector(weights)):
+        settled, backbone = starting_backbone(options, weights, default_backbone)
+        return Start(backbone, weights, settled)
+    source = SavedDetector.of(weights)
+    before = source.architecture
+    name, backbone_options = options.backbone or before.backbone, options.backbone_options or before.backbone_options
+    backbones.require_origin(name, backbone_options, before.model_dump(), source.source)
+    kept = set() if own_size else {"size", "max_size", "tile"}
+    # torchvision's counts are made for a GPU and for COCO.
+    kept |= set() if before.torchvision_geometry else {"candidates", "proposals", "min_score", "nms"}
+    inherited = before.only(NetworkOptions).model_dump() | source.output.model_dump(include=kept, exclude_none=True)
+    backbone = backbones.create(name, num_classes=0, dense=True, **backbone_options)
+    return Start(backbone, weights, {"backbone": name, "backbone_options": backbone_options}, source, inherited)
+
+
+def starting_network(config: TrainConfig, start: Start, train: Annotations) -> FasterRCNN:
+    """With its weights. Its BN is not frozen yet."""
+    if start.detector:
+        return _from_detector(config, start.detector, start.backbone, train)
+    mean, std = normalisation(start.weights)
     # The statistics of an untrained backbone mean nothing, so its BN goes on learning.
-    architecture = _architecture(config, train, mean=mean, std=std, frozen_bn=weights is not None)
-    return config, FasterRCNN(architecture, backbone)
+    architecture = _architecture(config, train, mean=mean, std=std, frozen_bn=start.weights is not None)
+    return FasterRCNN(architecture, start.backbone)
 
 
-def weights_for(config: StartOptions, on_cpu: bool) -> Weights | None:
-    name = config.backbone or default_backbone(on_cpu)
+def weights_for(config: StartOptions, default_backbone: str) -> Weights | None:
+    name = config.backbone or default_backbone
     # Published weights are for the net as it is published.
     return starting_weights(config.weights, None if config.backbone_options else name)
 
 
 def starting_backbone(
-    config: StartOptions, weights: Weights | None, on_cpu: bool
+    config: StartOptions, weights: Weights | None, default_backbone: str
 ) -> tuple[dict[str, Any], backbones.Backbone]:
     """The options that a classifier's weights settle, and the backbone that holds them."""
-    name, options = config.backbone or default_backbone(on_cpu), config.backbone_options
+    name, options = config.backbone or default_backbone, config.backbone_options
     if weights:
         origin = backbones.origin(*weights)
         if origin and config.backbone in (None, origin.name):
@@ -75,29 +95,19 @@ def _architecture(config: TrainConfig, train: Annotations, **facts: Any) -> Arch
 
 
 def _from_detector(
-    config: TrainConfig, source: SavedDetector, train: Annotations, val: Annotations, on_cpu: bool
-) -> tuple[TrainConfig, FasterRCNN]:
+    config: TrainConfig, source: SavedDetector, backbone: backbones.Backbone, train: Annotations
+) -> FasterRCNN:
     """Keep every layer. The output layers keep the rows of the classes whose names match."""
     before = source.architecture
-    inherited = before.only(NetworkOptions).model_dump() | {"backbone_options": before.backbone_options}
-    sizes = source.output.model_dump(include={"size", "max_size", "tile"}, exclude_none=True)
-    config = config.completed(**inherited, **({} if config.given("size") else sizes))
-    config = config.changed(backbone=(name := config.backbone or before.backbone))
-    backbones.require_origin(name, config.backbone_options, before.model_dump(), source.source)
     if before.context and not config.context:
         raise UserError(
             f"{source.source}: was trained with context, which cannot be taken out. Leave out --no-context."
         )
     if config.shared_boxes != before.shared_boxes:
         raise UserError(f"{source.source}: its box layer is kept as it is, so --shared-boxes cannot change.")
-    with torch.device("meta"):
-        stages = backbones.create(before.backbone, num_classes=0, dense=True, **before.backbone_options).specs
-    if config.defaults == "fitted":
-        config = config.completed(optimizer="adamw")  # Muon's bold steps are for layers that start from nothing
-    config = resolve(config, train, val, on_cpu, stages, pretrained=True)
     # BN cannot measure with torchvision's eps of 0.
     changes = {"frozen_bn": True} | ({"bn_eps": before.bn_eps or None} if config.recompute_bn else {})
-    network = FasterRCNN(_architecture(config, train, **before.model_dump() | changes))
+    network = FasterRCNN(_architecture(config, train, **before.model_dump() | changes), backbone)
 
     places = match_classes(train.classes, before.classes)
     carried = {0: 0} | {new + 1: old + 1 for new, old in enumerate(places) if old is not None}  # 0 is background
@@ -109,7 +119,7 @@ def _from_detector(
             outputs[key] = _carry_rows(fresh, source.tensors[key], *rows)
     transfer = load_all(network, {**source.tensors, **outputs}, source.source)
     log.info("%s: %s; %d of %d classes keep their outputs.", source.source, transfer, len(carried) - 1, len(places))
-    return config, network
+    return network
 
 
 def _carry_rows(fresh: Tensor, old: Tensor, carried: dict[int, int], old_count: int) -> Tensor:

@@ -15,6 +15,7 @@ from detection.config import OutputOptions
 from detection.data import read_split
 from detection.inference.detector import detector_of
 from detection.model.files import save_detector
+from detection.training.presets import choose_start, resolve
 from detection.training.transfer import starting_network
 from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
@@ -25,7 +26,10 @@ from resight.runtime.devices import Runtime
 def start(data, classes=None, on_cpu=True, **options):
     split = read_split(data, "train")
     split = replace(split, classes=classes or split.classes)
-    return starting_network(TrainConfig(data=data, out="unused", **options), split, split, on_cpu)
+    given = TrainConfig(data=data, out="unused", **options)
+    source = choose_start(given, on_cpu)
+    config = resolve(given, source, split, split, Runtime(torch.device("cpu" if on_cpu else "cuda"), torch.float32))
+    return config, starting_network(config, source, split)
 
 
 def test_a_detector_learns_from_scratch_and_its_file_scores_the_same(trained_detector, scenes):
@@ -135,7 +139,7 @@ def test_small_objects_in_large_images_get_tiles_and_dense_scenes_get_room(tmp_p
     write_coco(tmp_path / "dense", "train", 1, rng, size=(320, 400), count=900, radii=(8, 9))
     network = {name: tiny_options[name] for name in ("backbone", "backbone_options", "weights")}
     large, dense = start(tmp_path / "large", **network)[0], start(tmp_path / "dense", **network)[0]
-    assert large.tile == large.size == 320 and large.pyramid[0] == 4
+    assert large.tile == large.size == 512 and large.pyramid[0] == 4
     objects = len(json.loads((tmp_path / "dense/annotations/instances_train.json").read_text())["annotations"])
     assert dense.tile is None and 200 < objects < dense.max_detections < dense.proposals
 
@@ -177,7 +181,7 @@ def test_repeating_the_command_resumes_it_and_bn_is_recomputed_without_eps(make_
 def test_no_image_is_both_trained_on_and_scored_by_default(scenes, tiny_options, tmp_path):
     data = shutil.copytree(scenes, tmp_path / "data")
     shutil.copy(data / "val/val_1.jpg", data / "train/train_7.jpg")
-    trained = detection.train(TrainConfig(data=data, out=tmp_path / "copied", steps=1, **tiny_options))
+    trained = detection.train(TrainConfig(data=data, out=tmp_path / "copied", steps=1, crop_size=None, **tiny_options))
     assert torch.load(tmp_path / "copied/resume.pt")["plan"].startswith("119 images")
     assert "train_7.jpg" in (tmp_path / "copied/report.html").read_text()
 
