@@ -49,8 +49,10 @@ def draw_boxes(
     sides = corners[:, 2:] - corners[:, :2] + 1
     for (left, top, right, bottom), side, colour in [*zip(corners.tolist(), sides.min(1), colours, strict=True)][::-1]:
         cv2.rectangle(canvas, (left, top), (right, bottom), colour, max(1, round(min(text_height / 7, side / 12))))
-    hidden, taken, named = np.zeros(len(corners)), np.empty((0, 4), int), set()
-    for box, caption, colour in zip(corners, captions, colours, strict=True):
+    hidden, taken = np.zeros(len(corners)), np.empty((0, 4), int)
+    firsts = {colours.index(colour) for colour in set(colours)}
+    for row in sorted(range(len(corners)), key=lambda row: row not in firsts):
+        box, caption, colour = corners[row], captions[row], colours[row]
         if not caption:
             continue
         tags = [
@@ -60,9 +62,9 @@ def draw_boxes(
         shares = _overlaps(places, corners) / sides.prod(1)
         costs = np.where(shares > 0, hidden + shares, 0).max(1) + _overlaps(places, taken).any(1)
         best = int(np.argmax(costs <= MAX_HIDDEN) if costs.min() <= MAX_HIDDEN else costs.argmin())
-        if costs[best] <= MAX_HIDDEN or colour not in named:
+        if costs[best] <= MAX_HIDDEN or row in firsts:
             _paste(canvas, tags[best * len(tags) // len(places)], *places[best, :2])
-            hidden, taken, named = hidden + shares[best], np.vstack([taken, places[best]]), named | {colour}
+            hidden, taken = hidden + shares[best], np.vstack([taken, places[best]])
     return canvas
 
 
@@ -92,7 +94,7 @@ def draw_caption(image: np.ndarray, lines: Sequence[str]) -> np.ndarray:
 
 
 def _text_height(image: np.ndarray) -> int:
-    return max(10, round(min((image.shape[0] * image.shape[1]) ** 0.5 / 42, min(image.shape[:2]) / 12)))
+    return max(10, round(min((image.shape[0] * image.shape[1]) ** 0.5 / 50, min(image.shape[:2]) / 12)))
 
 
 @lru_cache(maxsize=2048)
