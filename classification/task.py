@@ -31,7 +31,7 @@ __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "w
 
 NAME = "classification"
 OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields}
-RESULT_FILES = ()
+RESULT_FILES: tuple[str, ...] = ()
 
 
 def owns(weights: Weights) -> bool:

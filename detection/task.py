@@ -53,7 +53,7 @@ OPTIONS = {
     "save_crops",
 }
 OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
-RESULT_FILES = "results.json", "truth.coco"
+RESULT_FILES: tuple[str, ...] = "results.json", "truth.coco"
 DRAWN_WITHOUT_THRESHOLD = 0.5
 
 
@@ -102,7 +102,10 @@ def predict(
         raise UserError(f"--classes: {models[0].source} has no '{classes[wanted.index(None)]}'. Choose from {known}.")
 
     def describe(images: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [(it[np.isin(it.class_ids, wanted)] if classes else it).to_record() for it in detector.predict(images)]
+        return [
+            (it[np.isin(it.class_ids, np.array(wanted))] if classes else it).to_record()
+            for it in detector.predict(images)
+        ]
 
     def shown(image: np.ndarray, record: dict[str, Any]) -> Detections:
         boxes, scores, labels = np.reshape(record["boxes"], (-1, 4)), np.array(record["scores"]), record["labels"]

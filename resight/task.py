@@ -2,7 +2,7 @@
 
 __lazy_modules__ = ["resight.checkpoints.model_files", "resight.data.checking", "resight.prediction.job"]
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -20,10 +20,10 @@ class Scored(NamedTuple):
 
 class Task(Protocol):
     NAME: str
-    OPTIONS: Collection[str]
+    OPTIONS: set[str]
     """The options of evaluate, predict and export that this task takes."""
 
-    RESULT_FILES: Collection[str]
+    RESULT_FILES: tuple[str, ...]
     """What `evaluate` writes for a model."""
 
     def owns(self, weights: Weights) -> bool: ...

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
     """Detections labelled by the split's classes. An unreadable image is an error or, if `tolerant`, yields none."""
     relabel = relabelling(detector.classes, truth.classes)
 
-    def detect(indices: list[int], images: list[np.ndarray]) -> tuple[dict[int, tuple[np.ndarray, ...]], float]:
+    def detect(indices: list[int], images: list[np.ndarray]) -> tuple[dict[int, Any], float]:
         started = time.perf_counter()
         rows = {
             index: (np.full(len(scores), index), boxes.numpy(), scores.numpy(), relabel[labels.numpy()])
@@ -47,7 +47,7 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
 def batches_of(split: Annotations, order: np.ndarray, size: int) -> Batches[np.ndarray]:
     sizes = 3 * split.sizes.astype(np.int64).prod(1)
     batches = list(in_batches(order.tolist(), size, sizes.item))
-    return Batches(batches, partial(read_annotated, split), split.files.item, lambda batch: sizes[batch].sum())
+    return Batches(batches, partial(read_annotated, split), split.files.item, lambda batch: sum(map(sizes.item, batch)))
 
 
 def relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:

@@ -153,8 +153,9 @@ class Localizer:
                 asked = np.flatnonzero(np.isin(queries.owners, images))
                 pixels = np.stack([warp(queries.images[image], views[image][0], *size) for image in images])
                 inputs = pixels, np.searchsorted(images, queries.owners[asked]), columns[queries.labels[asked]]
+                batch, owners, labels = map(self._moved, inputs)
                 with self.runtime.autocast(), explaining_out_of_memory("Lower --short-sides."):
-                    best = member.network.rpn.best(*map(self._moved, inputs), count)
+                    best = member.network.rpn.best(batch, owners, labels, count)
                 corner, end = windows[queries.owners[asked], None].chunk(2, 2)
                 boxes = best[0].cpu() * ((end - corner) / torch.tensor(size)).tile(2) + corner.tile(2)
                 boxes = clipped(boxes, extents[asked, None])

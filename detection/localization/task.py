@@ -38,7 +38,7 @@ __all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "w
 NAME = "localization"
 OPTIONS = {*LocalizerOptions.model_fields, "classifier", "metric", "predictions"}
 OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
-RESULT_FILES = ()
+RESULT_FILES: tuple[str, ...] = ()
 
 
 def load(source: list[Weights], **options: Any) -> Localizer:

@@ -56,7 +56,7 @@ class Predictor[Found: Result](ABC):
         """For RGB arrays, uint8 [height, width, 3]."""
 
     @overload
-    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Found]: ...  # type: ignore[overload-overlap]
+    def __call__(self, images: list[Any] | tuple[Any, ...]) -> list[Found]: ...
     @overload
     def __call__(self, images: ImageSource) -> Found: ...
     def __call__(self, images: Any) -> Found | list[Found]:
@@ -78,7 +78,7 @@ class Predictor[Found: Result](ABC):
         elif isinstance(source, Sequence):
             yield from self._of_images(source)
         else:  # it may be live, so nothing is taken from it before it is asked for
-            yield from map(self, camera_frames(source) if isinstance(source, int) else source)  # type: ignore[arg-type]
+            yield from map(self, camera_frames(source) if isinstance(source, int) else source)
 
     def _of_images(self, images: Sequence[Any]) -> Iterator[Found]:
         def read(image: ImageSource) -> tuple[np.ndarray, dict[str, Any]]:

@@ -45,7 +45,7 @@ def pyav() -> Any:
 def read_frames(path: Path) -> Iterator[Frame]:
     """Decoded in another thread. A damaged video raises after its last good frame."""
     frames = _decoded(path)
-    return takewhile(bool, prefetched(lambda _: next(frames, None), count(), threads=1))  # type: ignore[arg-type]
+    return takewhile(bool, prefetched(lambda _: next(frames, None), count(), threads=1))  # type: ignore[return-value]
 
 
 def _decoded(path: Path) -> Iterator[Frame]:
@@ -91,12 +91,14 @@ def camera_frames(index: int) -> Iterator[np.ndarray]:
 @contextmanager
 def writing_video(path: Path) -> Iterator[Callable[[Frame], None]]:
     """H.264 in MP4, which browsers play. The file appears only when it is whole, and not at all without a frame."""
-    av, stream, file, durations = pyav(), None, None, dict[int, int]()
+    av, durations = pyav(), dict[int, int]()
+    file: Any = None
+    stream: Any = None
 
     def mux(packets: list[Any]) -> None:
         for packet in packets:
             packet.duration = durations.pop(packet.pts)
-            file.mux(packet)  # type: ignore[union-attr]
+            file.mux(packet)
 
     def write(frame: Frame) -> None:
         nonlocal stream, file
@@ -108,7 +110,7 @@ def writing_video(path: Path) -> Iterator[Callable[[Frame], None]]:
             # Without B-frames, each packet's time is its frame's.
             stream = file.add_stream("libx264", rate, {"preset": "veryfast", "crf": "20", "bf": "0"})
             codec = stream.cctx
-            codec.height, codec.width, codec.pix_fmt = *image.shape[:2], "yuv420p"
+            codec.height, codec.width, codec.pix_fmt = image.shape[0], image.shape[1], "yuv420p"
             codec.time_base, codec.colorspace = Fraction(1, TICKS), BT601
             codec.sample_aspect_ratio = Fraction(frame.pixel_aspect).limit_denominator(255)
         encoded = av.VideoFrame.from_ndarray(image, "rgb24").reformat(stream.cctx.width, stream.cctx.height, "yuv420p")
