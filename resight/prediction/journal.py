@@ -82,8 +82,14 @@ class Journal:
         return ([*same][-1][1] for _, same in groupby(merged, itemgetter(0)))
 
     def records(self) -> Iterator[Record]:
-        """Those of the listing: one for each image, frame and unreadable file."""
-        return (line for line in self.lines() if "frames" not in line)
+        """Those of the listing: one for each image and frame, and then one for each unreadable file."""
+        errors = []
+        for line in self.lines():
+            if "error" in line:
+                errors.append(line)
+            elif "frames" not in line:
+                yield line
+        yield from errors
 
     def frames(self, file: str) -> Iterator[Record]:
         """Those of one video that earlier attempts have described."""
