@@ -27,7 +27,19 @@ from resight.options.reading import LabelOptions
 from resight.prediction.job import Annotator
 from resight.task import Scored
 
-__all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
+__all__ = [
+    "NAME",
+    "OPTIONS",
+    "RESULT_FILES",
+    "check",
+    "evaluate",
+    "export",
+    "load",
+    "owns",
+    "predict",
+    "train",
+    "write_report",
+]
 
 NAME = "classification"
 OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields}

@@ -41,7 +41,19 @@ from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.prediction.job import Annotator
 from resight.task import Scored
 
-__all__ = ["check", "evaluate", "export", "load", "owns", "predict", "train", "write_report"]
+__all__ = [
+    "NAME",
+    "OPTIONS",
+    "RESULT_FILES",
+    "check",
+    "evaluate",
+    "export",
+    "load",
+    "owns",
+    "predict",
+    "train",
+    "write_report",
+]
 
 NAME = "detection"
 OPTIONS = {
