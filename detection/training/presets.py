@@ -112,6 +112,8 @@ def resolve(given: TrainConfig, start: Start, train: Annotations, val: Annotatio
     else:
         config = config.completed(arch="fpn", preset="balanced")
         preset = _preset(config, runtime.on_cpu)
+        if config.given("light") == {"light": False}:  # the usual FPN has its own smoothing
+            config = config.completed(smoothing_width=0)
         config = _with_geometry(config, preset, start, train)
         if not config.tile:
             config = config.changed(**_room_for(limit, config.completed(**preset.options)) | given.given(*COUNTS))
