@@ -105,7 +105,7 @@ def kitti(scene: Scene) -> Files:
 
 def labelme(scene: Scene) -> Files:
     def document(stem: str) -> str:
-        shapes = [
+        shapes: list[dict[str, Any]] = [
             {"label": name, "points": [[x2, y1], [x1, y2]], "group_id": None, "shape_type": "rectangle", "flags": {}}
             for name, x1, y1, x2, y2 in scene[stem]
         ]
@@ -170,7 +170,8 @@ def huggingface(scene: Scene) -> Files:
 
 
 def tensorflow_csv(scene: Scene) -> Files:
-    rows = ((f"{stem}.jpg", WIDTH, HEIGHT, *box) for stem, boxes in scene.items() for box in boxes or [[""] * 5])
+    empty: list[Any] = [[""] * 5]
+    rows = ((f"{stem}.jpg", WIDTH, HEIGHT, *box) for stem, boxes in scene.items() for box in boxes or empty)
     return {"_annotations.csv": _table("filename width height class xmin ymin xmax ymax", rows)}
 
 
