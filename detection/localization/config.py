@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from detection.config import Architecture, IouBounds, Sizes
 from resight.options import DeviceOptions, LoopOptions, Options
+from resight.options.reading import ReadingOptions
 
 Side = Annotated[int, Field(ge=32)]
 
@@ -56,7 +57,7 @@ class WindowOptions(InputOptions):
     """Random horizontal flip of half of the crops. On unless some classes are each other's mirror images."""
 
 
-class TrainConfig(WindowOptions, SearchOptions, LoopOptions):
+class TrainConfig(ReadingOptions, WindowOptions, SearchOptions, LoopOptions):
     """Data, the RPN and the two stages"""
 
     task = "localization"

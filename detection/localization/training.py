@@ -41,6 +41,7 @@ from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation
 from resight.errors import UserError
 from resight.files import write_text
+from resight.options.reading import ReadingOptions
 from resight.options.training import BudgetOptions
 from resight.runtime import distributed
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
@@ -63,7 +64,7 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
     training, validation = read_training(
-        given.data, given.train_split, given.val_split, precedent=precedent_of(given, given.weights)
+        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given, given.weights)
     )
     validated = validated_on(validation, training)  # of the whole split, as evaluation will read it
     held_out = validation.files.tolist()
