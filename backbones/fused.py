@@ -48,7 +48,7 @@ class _FusedConv(torch.autograd.Function):
         x_grad = weight_grad = bias_grad = None
         if any(needed):
             dtype = torch.float32 if is_depthwise(conv) and needed[1] else x.dtype  # see `DepthwiseConv`
-            inputs = (tensor.to(dtype) for tensor in (grad, x, weight))
+            inputs = grad.to(dtype), x.to(dtype), weight.to(dtype)
             x_grad, weight_grad, bias_grad = private.convolution_gradients(*inputs, conv, needed)
         if by_convolution:
             x_grad = _input_gradient(grad, x, weight, conv)

@@ -68,7 +68,7 @@ def _fold_bn(net: nn.Module) -> None:
     """Join each BN to its convolution, and part the others from their activations, so that all can be frozen."""
     for parent in list(net.modules()):
         for (before, conv), (name, norm) in pairwise([("", None), *parent.named_children()]):
-            if type(norm) not in (nn.BatchNorm2d, BatchNormAct2d):
+            if not (type(norm) is nn.BatchNorm2d or type(norm) is BatchNormAct2d):
                 continue
             activation = getattr(norm, "act", nn.Identity())
             bn = nn.BatchNorm2d(norm.num_features, norm.eps)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -38,7 +39,7 @@ def find_stages(net: Any, name: str) -> tuple[list[str], list[int], list[Stage]]
     # The last stage takes the layers that follow its declared end, too: wider features learn a detector faster.
     cuts, offsets, specs = [*(layers.index(layer) + 1 for layer in last_layers[:-1]), len(layers)], _offsets(calls), []
     for cut, stride in zip(cuts, STRIDES, strict=True):
-        shape = getattr(chain[cut - 1].returned, "shape", ())
+        shape: Any = getattr(chain[cut - 1].returned, "shape", ())
         if shape[2:] != (SIDE // stride,) * 2:
             raise UserError(f"{name}: its feature maps are not grids that cover the image. {REMEDY}")
         specs.append(Stage(shape[1], stride, offsets.get(stride, stride / 2)))
@@ -75,9 +76,7 @@ def _offsets(calls: list[_Call]) -> dict[int, float]:
     for _, layer, taken, returned in calls:
         if isinstance(layer, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d) and returned.shape[3] < taken.shape[3]:
             before, after = SIDE // taken.shape[3], SIDE // returned.shape[3]
-            kernel, padding = (
-                size[-1] if isinstance(size, tuple) else size for size in (layer.kernel_size, layer.padding)
-            )
+            kernel, padding = int(np.max(layer.kernel_size)), int(np.max(layer.padding))
             if type(layer).__name__.endswith("Same"):  # TensorFlow's padding, most of which comes last
                 padding = max(kernel - after // before, 0) // 2
             if before in offsets:

@@ -10,13 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import NonNegativeInt, PositiveFloat
 
 from benchmarks.suite_report import write_report
 from resight.errors import UserError
-from resight.options import Options, Precision, cli
+from resight.options import Options, cli
 
 RELEASE = "b7f4b0e"
 """0.3.0"""
@@ -32,7 +32,7 @@ SETS = {
 # In float32, because 0.3.0 takes about twice as long over depthwise gradients in bf16.
 RECIPE = {"backbone": "recipe_mobilenet", "frozen_stages": 2, "backbone_lr": 0.5, "precision": "fp32"}
 RECIPE |= {"fpn_width": 64, "head_width": 256, "proposals": 100, "regions": 64}
-RECIPE_BY_SET = {"aquarium": {"size": 384, "pyramid": (8, 64)}, "steel": {"size": 224}}
+RECIPE_BY_SET: dict[str, dict[str, Any]] = {"aquarium": {"size": 384, "pyramid": (8, 64)}, "steel": {"size": 224}}
 RELEASED: dict[str, dict[str, Any]] = {"0.3.0": {}, "recipe": RECIPE}
 CURRENT: dict[str, dict[str, Any]] = {preset: {"preset": preset} for preset in ("fast", "balanced", "accurate")}
 CURRENT["resnet50"] = {"backbone": "resnet50"}
@@ -55,7 +55,7 @@ class Config(Options):
     """A run for each of these."""
     choose: bool = False
     """Score the splits that choices are made on, instead of those that are reported."""
-    precision: Precision = "auto"
+    precision: Literal["auto", "fp32"] = "auto"
     """With ONEDNN_MAX_CPU_ISA=AVX2 in the environment, fp32 stands in for a CPU without bf16."""
     cores: tuple[NonNegativeInt, ...] = (0, 1)
     """Each of these cores takes one run at a time."""

@@ -48,7 +48,7 @@ def _published_weights(backbone: str) -> str | None:
     if not backbone.startswith("timm/"):
         return IMAGENET_WEIGHTS.get(backbone)
     published = timm.get_pretrained_cfg(backbone.removeprefix("timm/").partition(".")[0])
-    return published and (backbone if "." in backbone else published.hf_hub_id)
+    return None if published is None else backbone if "." in backbone else published.hf_hub_id
 
 
 def normalisation(weights: Weights | None) -> tuple[Any, Any]:
