@@ -243,9 +243,14 @@ class _Repair:
 
 def _repeats(table: np.ndarray) -> np.ndarray:
     """[K] which rows equal an earlier one."""
-    rows = np.ascontiguousarray(table).view(np.dtype((np.void, table.itemsize * table.shape[1]))).ravel()
-    repeated = np.ones(len(table), bool)
-    repeated[np.unique(rows, return_index=True)[1]] = False
+    # Sorting whole rows is slow, so only those that share a weighted sum with another are compared.
+    sums = sum(
+        column * weight for column, weight in zip(table.T, np.pi ** np.arange(table.shape[1], 0, -1), strict=True)
+    )
+    ordered = np.sort(sums)
+    suspects = np.flatnonzero(np.isin(sums, ordered[1:][ordered[1:] == ordered[:-1]]))
+    repeated = np.zeros(len(table), bool)
+    repeated[np.delete(suspects, np.unique(table[suspects], axis=0, return_index=True)[1])] = True
     return repeated
 
 

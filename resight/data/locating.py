@@ -13,6 +13,7 @@ from resight.data.tree import PLAIN_FOLDERS, split_path, stem_of
 from resight.errors import UserError
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+_PUNCTUATION = re.compile(r"[^-\w.]")
 
 
 def locate(wanted: Sequence[str], images: Collection[str], by_stem: bool = False) -> list[str | None]:
@@ -25,7 +26,7 @@ def locate(wanted: Sequence[str], images: Collection[str], by_stem: bool = False
     own, other = (stem_of, _name_of) if by_stem else (_name_of, stem_of)
     found = _pair(wanted, images, lambda path: _fold(own(path)), lambda image: _fold(own(image)))
     # Only one side at a time loses a prefix, or 20240101-cam would mean 20240102-cam.
-    for name_of, (ours, theirs) in product((own, other), ((False, False), (True, False), (False, True))):
+    for (ours, theirs), name_of in product(((False, False), (True, False), (False, True)), (own, other)):
         if None not in found or not (free := set(images).difference(found)):
             break
         missing = [index for index, image in enumerate(found) if image is None]
@@ -64,7 +65,7 @@ def _as_uploaded(name_of: Callable[[str], str], without_prefix: bool) -> Callabl
     """Web tools turn the spaces of a name into underscores, and drop its punctuation."""
 
     def key(path: str) -> str:
-        name = re.sub(r"[^-\w.]", "", _fold(name_of(path)).replace(" ", "_"))
+        name = _PUNCTUATION.sub("", _fold(name_of(path)).replace(" ", "_"))
         return _UPLOAD_PREFIX.sub("", name) if without_prefix else name
 
     return key

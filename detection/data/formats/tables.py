@@ -74,7 +74,9 @@ def parse(file: str, sheet: Sheet) -> None:
             if len(texts) != 4:
                 raise sheet.fault(f"the bbox is {box_cells(cells)!r}. It should be four numbers.")
             text = "object" if label is None else described.get(cells[label], cells[label])
-            marks = sum(mark for column, mark in flags if cells[column].lower() in ("1", "1.0", "true")) if flags else 0
+            marks = 0
+            for column, mark in flags:
+                marks |= mark if cells[column].lower() in ("1", "1.0", "true") else 0
             sheet.box(text, _numbers(texts, table, sheet), marks)
     if label is None:
         unused = [title for title, key in zip(table.header, others, strict=True) if key]
