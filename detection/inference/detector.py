@@ -72,7 +72,7 @@ class Detector(Predictor[Detections]):
                 raise UserError(f"{model.source}: was trained on other tiles than {models[0].source}. Give --tile.")
             saved = DetectorOptions(**model.output.model_dump(), **hardware.model_dump(), threshold=model.threshold)
             loaded.append((runtime.place(model.build()), saved, model.architecture.classes))
-        members = members_of(loaded, match_classes)
+        members = members_of(loaded, match_classes, [model.source for model in models])
         validated, mirrored = [model.validated for model in models], all(model.mirrored for model in models)
         return replace(cls.of(members, runtime), validated=validated, mirrored=mirrored).with_options(**options)
 

@@ -17,12 +17,13 @@ class Member[Network, Settings](NamedTuple):
 def members_of[Network, Settings](
     models: Sequence[tuple[Network, Settings, Sequence[str]]],
     match: Callable[[Sequence[str], Sequence[str]], Iterable[int | None]],
+    sources: Sequence[str] = (),
 ) -> list[Member[Network, Settings]]:
     """From each model's network, options and classes. The ensemble's classes are the first one's, matched by name."""
-    members = []
-    for number, (network, options, classes) in enumerate(models, 1):
+    members, names = [], sources or [f"Model {number + 1}" for number in range(len(models))]
+    for name, (network, options, classes) in zip(names, models, strict=True):
         columns = [-1 if column is None else int(column) for column in match(models[0][2], classes)]
         if sorted(columns) != list(range(len(classes))):
-            raise UserError(f"Model {number} has other classes than the first. An ensemble needs the same in all.")
+            raise UserError(f"{name}: has other classes than {names[0]}. An ensemble needs the same in all.")
         members.append(Member(network, options, columns))
     return members
