@@ -19,7 +19,7 @@ from resight.checkpoints.weights import read_weights
 from resight.console import percent, print_table
 from resight.errors import UserError
 from resight.options import DeviceOptions, cli
-from resight.report.comparison import Run
+from resight.report.runs import Run
 from resight.runtime.devices import Runtime
 
 Result = tuple[str, int, dict[str, Any]]

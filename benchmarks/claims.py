@@ -18,7 +18,7 @@ from resight.checkpoints.weights import read_weights
 from resight.console import print_table
 from resight.errors import UserError
 from resight.options import Options, cli
-from resight.report.comparison import Run
+from resight.report.runs import Run
 
 SEEDS = range(3)
 STUDENT_T = 4.303

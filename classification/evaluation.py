@@ -2,8 +2,11 @@
 
 import logging
 import os
+import time
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,10 @@ from classification.data import DataSet, Split
 from classification.inference.classifier import GUESSES, Classifier, Source, Views
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
+from resight.files import file_checksum
 from resight.options.reading import LabelOptions
 from resight.prediction.scoring import Batches
+from resight.report.scorecard import Resamples, Scorecard
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
@@ -32,6 +37,8 @@ class Evaluation:
     losses: np.ndarray
     """[N] cross-entropy. NaN for an unreadable image."""
     problems: list[Problem]
+    seconds_per_image: float | None = None
+    """The median in the networks, without reading and resizing."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -67,6 +74,16 @@ class Evaluation:
 
     def image(self, index: int) -> np.ndarray:
         return self.split.image(index)
+
+    def scorecard(self) -> Scorecard:
+        split, images = self.split, np.arange(len(self.split))
+        if split.pixels is None:
+            contents = [file_checksum(f"{split.root}{os.sep}{file}") for file in split.files.tolist()]
+        else:
+            contents = [zlib.crc32(image.tobytes()) for image in split.pixels]
+        resamples, right = Resamples.of(contents, self.classes, images, self.labels), self.guesses[:, 0] == self.labels
+        card = Scorecard.of_examples("top1", resamples, self.classes, images, self.labels, right)
+        return replace(card, seconds_per_image=self.seconds_per_image)
 
     def print(self) -> None:
         print_classes("Top-1", self.per_class, MAX_PRINTED_CLASSES)
@@ -109,13 +126,17 @@ def score(classifier: Classifier, split: Split, tolerant: bool = False) -> Evalu
     guesses, confidences, losses = np.full(shape, -1), np.zeros(shape, np.float32), np.full(len(split), np.nan)
 
     def classify(indices: list[int], views: list[Views]) -> tuple[Any, ...]:
+        started = time.perf_counter()
         scores = classifier.probabilities(views)
+        seconds = (time.perf_counter() - started) / len(indices)
         best = np.argsort(-scores, kind="stable")[:, :GUESSES].copy()
         true = scores[np.arange(len(indices)), split.labels[indices]]
-        return indices, best, np.take_along_axis(scores, best, 1), -np.log(true.clip(1e-37))
+        return indices, seconds, best, np.take_along_axis(scores, best, 1), -np.log(true.clip(1e-37))
 
     batches = Batches(classifier.chunks(len(split)), lambda index: classifier.views(split.image(index)), split.path)
     results, problems = batches.run(classify, "Scoring", tolerant)
-    for indices, *values in results:
+    for indices, _, *values in results:
         guesses[indices], confidences[indices], losses[indices] = values
-    return Evaluation(split, guesses, confidences, losses, [*split.problems, *problems])
+    return Evaluation(
+        split, guesses, confidences, losses, [*split.problems, *problems], median(it[1] for it in results)
+    )

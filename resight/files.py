@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
@@ -15,6 +16,9 @@ from resight.errors import UserError
 from resight.outputs import make_room
 
 MAX_YAML_VALUES = 1_000_000
+END_BYTES, CHUNK_BYTES = 4096, 2**20
+COMPRESSED = b"\xff\xd8", b"\x89P"
+"""How JPEG and PNG files begin. An edit changes their length or their end, so their middle need not be read."""
 
 
 def read_bytes(path: Path) -> bytes:
@@ -46,6 +50,21 @@ def read_yaml(path: Path) -> Any:
         if seen > MAX_YAML_VALUES:
             raise UserError(f"{path}: expands to over {MAX_YAML_VALUES:,} values. Remove its nested aliases.")
     return document
+
+
+def file_checksum(path: str) -> int:
+    """Of an image file. 0 for one that cannot be read, which is reported when its turn comes."""
+    try:
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123, as a Path takes as long to make as this to read
+            start, size = file.read(END_BYTES), os.fstat(file.fileno()).st_size
+            if start.startswith(COMPRESSED):
+                file.seek(max(size - END_BYTES, 0))
+            checksum = zlib.crc32(start)
+            while chunk := file.read(min(size, CHUNK_BYTES)):
+                checksum = zlib.crc32(chunk, checksum)
+    except OSError:
+        return 0
+    return size % 2**31 << 32 | checksum
 
 
 def unused_path(path: Path) -> Path:

@@ -13,7 +13,7 @@ from resight.files import read_bytes, read_yaml
 from resight.options import LoopOptions, flag, model_path
 from resight.options.training import BUDGETS
 
-CONFIG_FILE = "config.yaml"
+CONFIG_FILE, DATA_FILE = "config.yaml", "fingerprints.msgpack"
 FREE_ON_RESUME = ("out", "resume", "device", "precision", "workers", "accumulate", "save_minutes", "tensorboard")
 
 

@@ -13,7 +13,7 @@ from resight.prediction.job import Annotator
 
 class Scored(NamedTuple):
     evaluation: Any
-    """The task's own, with `summary`, `per_class` and `print`."""
+    """The task's own, with `summary`, `per_class`, `scorecard` and `print`."""
     table: Any = None
     """The paper's table of the steps that led to it, with `print` and `as_json`."""
 

@@ -101,6 +101,7 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
         replayable=backbones.is_built_in(model.backbone) and not (config.mixup or config.cutmix),
         validate=lambda learner: score(Classifier.of(learner.model, runtime), validation, tolerant=True),
         val_size=len(validation),
+        scorecard=Evaluation.scorecard,
         save=lambda learner, path, _: learner.model.save(path, **splits),
         metric="top1",
         starts_trained=weights is not None and set(weights.description.get("classes", ())) == set(training.classes),

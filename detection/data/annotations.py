@@ -75,6 +75,11 @@ class Annotations:
         return self.crowd | self.difficult
 
     @property
+    def box_images(self) -> np.ndarray:
+        """[M] the index of each box's image."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
+    @property
     def digest(self) -> str:
         """Of the images' names: the same wherever the data set lies."""
         return hashlib.sha1(os.fsencode("/".join(sorted(Path(file).stem for file in self.files.tolist())))).hexdigest()

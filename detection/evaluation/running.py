@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Sequence
 from functools import partial
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ class Detected(NamedTuple):
     predictions: Predictions
     problems: list[Problem]
     seconds_per_image: float
-    """In the detector, without reading the files."""
+    """The median in the detector, without reading the files."""
 
 
 def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False) -> Detected:
@@ -41,7 +42,7 @@ def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False)
     results, problems = batches_of(truth, by_shape, detector.batch_size).run(detect, "Detecting", tolerant)
     rows = {index: row for own, _ in results for index, row in own.items()}
     found = Predictions(*map(np.concatenate, zip(*(rows[index] for index in sorted(rows)), strict=True)))
-    return Detected(found.take(found.labels >= 0), problems, sum(seconds for _, seconds in results) / len(rows))
+    return Detected(found.take(found.labels >= 0), problems, median(seconds / len(own) for own, seconds in results))
 
 
 def batches_of(split: Annotations, order: np.ndarray, size: int) -> Batches[np.ndarray]:

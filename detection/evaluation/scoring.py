@@ -24,6 +24,7 @@ from detection.diagnosis import best_f1_threshold
 from detection.evaluation.limits import fitted_to
 from detection.evaluation.results import read_results, write_results
 from detection.evaluation.running import check_classes, detect_split
+from detection.evaluation.scorecard import scorecard
 from detection.inference.detector import Detector
 from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
@@ -31,6 +32,7 @@ from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.options import flag
 from resight.options.reading import AS_STATED, PredictionFileOptions, ReadingOptions
+from resight.report.scorecard import Scorecard
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
@@ -46,6 +48,8 @@ class Evaluation:
     """Images that could not be read, whose objects count as missed. Only validation in training allows any."""
     losses: dict[str, float] = field(default_factory=dict)
     given_threshold: float | None = None
+    options: ScoringOptions = field(default_factory=ScoringOptions)
+    seconds_per_image: float | None = None
 
     @property
     def summary(self) -> dict[str, float | None]:
@@ -61,6 +65,10 @@ class Evaluation:
         if self.given_threshold is not None:
             return self.given_threshold
         return best_f1_threshold(self.truth, self.predictions)
+
+    def scorecard(self) -> Scorecard:
+        card = scorecard(self.truth, self.predictions, self.options, self.scores.max_detections)
+        return replace(card, seconds_per_image=self.seconds_per_image)
 
     def print(self) -> None:
         print_classes("AP", self.per_class, MAX_PRINTED_CLASSES)
@@ -91,16 +99,16 @@ def evaluate(
         if foreign := options.keys() - {"max_detections"}:
             raise UserError(f"{predictions}: is scored as it is, so it takes no {flag(min(foreign))}.")
         truth, found, limit = read_results(Path(predictions), Path(data), split, reading, form)
-        limit = options.get("max_detections", limit)
+        limit, seconds = options.get("max_detections", limit), None
     else:
         assert model is not None
         detector, truth = prepare(model, data, split, reading, **options)
-        found, limit = detect_split(detector, truth).predictions, detector.options.max_detections
+        (found, _, seconds), limit = detect_split(detector, truth), detector.options.max_detections
         if results is not None:
             write_results(Path(results), found, truth, limit)
             if not truth.labelled:
                 return Evaluation(truth, found, Scores({}, {}, None, {}))
-    return replace(scored(truth, found, scoring, limit), given_threshold=threshold)
+    return replace(scored(truth, found, scoring, limit), given_threshold=threshold, seconds_per_image=seconds)
 
 
 def prepare(
@@ -119,4 +127,5 @@ def prepare(
 
 
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:
-    return Evaluation(truth, predictions, score(truth, predictions, options.metric, limit, options.scorer))
+    scores = score(truth, predictions, options.metric, limit, options.scorer)
+    return Evaluation(truth, predictions, scores, options=options.only(ScoringOptions))

@@ -12,12 +12,14 @@ from detection.data import Annotations, Predictions
 from detection.data.training_splits import unseen_split
 from detection.evaluation.results import read_results
 from detection.evaluation.running import batches_of, check_classes, relabelling
+from detection.evaluation.scorecard import resamples_of
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_table
 from resight.errors import Problem, UserError
 from resight.options.reading import PredictionFileOptions, ReadingOptions
+from resight.report.scorecard import Scorecard
 from resight.runtime import distributed
 
 IMAGES_AT_ONCE = 16
@@ -60,6 +62,10 @@ class Evaluation:
         """The error given the true class."""
         labels = Examples.of(self.truth).labels
         return {name: _share(self.last.oracle[labels == label]) for label, name in enumerate(self.truth.classes)}
+
+    def scorecard(self) -> Scorecard:
+        resamples, examples = resamples_of(self.truth), Examples.of(self.truth)
+        return Scorecard.of_examples("oracle_error", resamples, self.truth.classes, *examples, self.last.oracle)
 
     def rows(self) -> list[tuple[str, ...]]:
         return [(*row, *map(percent, misses.errors.values())) for row, misses in self.misses.items()]

@@ -167,6 +167,7 @@ class _Stages:
             val_size=len(self.validation) * (config.proposals if member.rcnn else len(config.short_sides)),
             save=lambda network, path, _: having(network).save(path),
             metric="oracle_error",
+            scorecard=Evaluation.scorecard,
             starts_trained=self.starts_trained,
             steps_before=steps_before,
             backbone_lr=config.backbone_lr,

@@ -6,13 +6,13 @@ import numpy as np
 
 from detection.data import Annotations, Predictions
 from detection.metrics.matching import overlaps
-from detection.metrics.scores import Scores
-from detection.metrics.voc import mean_ap, rank_in_image_and_class
+from detection.metrics.verdicts import Verdicts
+from detection.metrics.voc import rank_in_image_and_class
 
 IOU, PIXEL_TOLERANCE, GUESSES = 0.5, 10, 5
 
 
-def score_ilsvrc_det(truth: Annotations, predictions: Predictions, limit: int | None) -> Scores:
+def ilsvrc_verdicts(truth: Annotations, predictions: Predictions, limit: int | None) -> Verdicts:
     """A crowd box excludes its image from its class's score, which is how the devkit's excluded pairs are read."""
     stated, count = truth.stated, len(truth.classes)
     pairs = stated.images * count + stated.labels
@@ -20,9 +20,9 @@ def score_ilsvrc_det(truth: Annotations, predictions: Predictions, limit: int | 
     kept = ~np.isin(predictions.images * count + predictions.labels, pairs[stated.crowd])
     predictions = predictions.take(kept & (rank_in_image_and_class(predictions) < (limit or np.inf)))
     objects = _best_free_objects(truth, predictions)
-    counted = ~np.append(stated.difficult, False)[objects]
-    positives = np.bincount(stated.labels[~stated.difficult & ~np.isin(pairs, pairs[stated.crowd])], minlength=count)
-    return mean_ap(truth, predictions.labels[counted], objects[counted] >= 0, positives, limit)
+    ignored = np.append(stated.difficult, False)[None, objects]
+    positives = ~stated.difficult & ~np.isin(pairs, pairs[stated.crowd])
+    return Verdicts(predictions.images, predictions.labels, (objects >= 0) & ~ignored, ignored, positives)
 
 
 def _best_free_objects(truth: Annotations, predictions: Predictions) -> np.ndarray:

@@ -7,9 +7,9 @@ import numpy as np
 
 from detection.data import Annotations, Predictions
 from detection.metrics.coco import SCORERS, Scorer, score_coco
-from detection.metrics.ilsvrc import score_ilsvrc_det
+from detection.metrics.ilsvrc import ilsvrc_verdicts
 from detection.metrics.scores import Scores
-from detection.metrics.voc import score_voc
+from detection.metrics.voc import mean_ap, voc_verdicts
 from resight.errors import UserError
 
 Metric = Literal["coco", "voc07", "voc12", "ilsvrc-det"]
@@ -41,6 +41,5 @@ def score(
     predictions.check(truth)
     if metric == "coco":
         return score_coco(truth, predictions, max_detections or detection_limit(truth), scorer)
-    if metric == "ilsvrc-det":
-        return score_ilsvrc_det(truth, predictions, max_detections)
-    return score_voc(truth, predictions, max_detections, eleven_points=metric == "voc07")
+    verdicts = (ilsvrc_verdicts if metric == "ilsvrc-det" else voc_verdicts)(truth, predictions, max_detections)
+    return mean_ap(truth, verdicts, max_detections, eleven_points=metric == "voc07")

@@ -5,29 +5,23 @@ import numpy as np
 from detection.data import Annotations, Predictions
 from detection.metrics.matching import match_detections
 from detection.metrics.scores import Scores
+from detection.metrics.verdicts import Verdicts
 
 
-def score_voc(truth: Annotations, predictions: Predictions, limit: int | None, eleven_points: bool) -> Scores:
+def voc_verdicts(truth: Annotations, predictions: Predictions, limit: int | None) -> Verdicts:
     # Ties go by image, so that the order in which several processes deliver their images changes nothing.
     predictions = predictions.take(np.lexsort((predictions.images, -predictions.scores, predictions.labels)))
     if limit is not None:
         predictions = predictions.take(rank_in_image_and_class(predictions) < limit)
-    matches = match_detections(truth, predictions)
-    stated = truth.stated
-    positives = np.bincount(stated.labels[~(stated.crowd | stated.difficult)], minlength=len(truth.classes))
-    counted = matches.true | matches.false
-    return mean_ap(truth, predictions.labels[counted], matches.true[counted], positives, limit, eleven_points)
+    true, false, _ = match_detections(truth, predictions)
+    positives = ~(truth.stated.crowd | truth.stated.difficult)
+    return Verdicts(predictions.images, predictions.labels, true[None], ~(true | false)[None], positives)
 
 
-def mean_ap(
-    truth: Annotations,
-    labels: np.ndarray,
-    true: np.ndarray,
-    positives: np.ndarray,
-    limit: int | None,
-    eleven_points: bool = False,
-) -> Scores:
-    """From the detections' classes and verdicts [D], by class and best first, and each class's objects [K]."""
+def mean_ap(truth: Annotations, verdicts: Verdicts, limit: int | None, eleven_points: bool) -> Scores:
+    counted = ~verdicts.ignored[0]
+    labels, true = verdicts.labels[counted], verdicts.true[0, counted]
+    positives = np.bincount(truth.stated.labels[verdicts.positives], minlength=len(truth.classes))
     bounds = np.searchsorted(labels, np.arange(len(truth.classes) + 1))
     per_class: dict[str, float | None] = dict.fromkeys(truth.classes)
     curves = {}

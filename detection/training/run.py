@@ -80,6 +80,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         validate=lambda model: _validate(model, validation, config, runtime),
         validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),
+        scorecard=Evaluation.scorecard,
         save=lambda model, path, scores: save_detector(
             path, model, config, scores.threshold if scores else None, validated, config.mirror
         ),
@@ -101,9 +102,10 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
 
 def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> Evaluation:
     detector = detector_of(network, DetectorOptions(**config.only(OutputOptions).model_dump()), runtime)
-    predictions, problems, _ = detect_split(detector, split, tolerant=True)
+    predictions, problems, seconds = detect_split(detector, split, tolerant=True)
     evaluation = scored(split, predictions, config, config.max_detections)
-    return replace(evaluation, problems=problems, losses={"loss": _loss(network, split, config, runtime)})
+    losses = {"loss": _loss(network, split, config, runtime)}
+    return replace(evaluation, problems=problems, losses=losses, seconds_per_image=seconds)
 
 
 @torch.no_grad()

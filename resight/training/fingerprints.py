@@ -9,12 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from resight.files import file_checksum
 from resight.runtime import distributed
 from resight.runtime.threads import in_threads
 
-END_BYTES, CHUNK_BYTES = 4096, 2**20
-COMPRESSED = b"\xff\xd8", b"\x89P"
-"""How JPEG and PNG files begin. An edit changes their length or their end, so their middle need not be read."""
 EXAMPLES = 3
 
 type Image = tuple[bytes, int, int]
@@ -38,7 +36,7 @@ class Fingerprint(NamedTuple):
         """`labels` gives an image's as one array. `pixels` [N, height, width, 3] are images that have no file."""
 
         def content(index: int) -> int:
-            return _file_checksum(files[index]) if pixels is None else zlib.crc32(pixels[index].tobytes())
+            return file_checksum(files[index]) if pixels is None else zlib.crc32(pixels[index].tobytes())
 
         shares = distributed.gather(in_threads(content, distributed.my_share(len(files))))
         contents = (shares[index % len(shares)][index // len(shares)] for index in range(len(files)))
@@ -80,18 +78,3 @@ def _listed(names: list[bytes], singular: str, plural: str, verb: str) -> Iterat
     if names:
         shown = ", ".join(map(os.fsdecode, names[:EXAMPLES])) + (", …" if len(names) > EXAMPLES else "")
         yield f"{len(names):,} {singular if len(names) == 1 else plural} {verb} ({shown})"
-
-
-def _file_checksum(path: str) -> int:
-    """0 for a file that cannot be read, which training reports when its turn comes."""
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123, as a Path takes as long to make as this to read
-            start, size = file.read(END_BYTES), os.fstat(file.fileno()).st_size
-            if start.startswith(COMPRESSED):
-                file.seek(max(size - END_BYTES, 0))
-            checksum = zlib.crc32(start)
-            while chunk := file.read(min(size, CHUNK_BYTES)):
-                checksum = zlib.crc32(chunk, checksum)
-    except OSError:
-        return 0
-    return size % 2**31 << 32 | checksum

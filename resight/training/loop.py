@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any, Literal, NoReturn
 
@@ -17,6 +17,7 @@ from torch import nn
 from resight.console import percent, progress
 from resight.errors import Problem, UserError
 from resight.options.training import BatchOptions, LoopOptions, OptimizerOptions, ScheduleOptions
+from resight.report.scorecard import SCORECARD_FILE
 from resight.runtime import distributed
 from resight.runtime.devices import explaining_out_of_memory
 from resight.runtime.signals import caught_signals, exit_for
@@ -132,6 +133,10 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
             self.updater.evaluated.load_state_dict(self.updater.kept)
             evaluation = self._validate(final=True)
         self._save_model("model", evaluation)
+        if self.task.scorecard and self.folder.writes:
+            replace(self.task.scorecard(evaluation), hardware=str(self.runtime)).write(
+                self.folder.path / SCORECARD_FILE
+            )
         return evaluation
 
     def _step(self, passes: list[Batch]) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from torch import nn
 
 from resight.errors import Problem
+from resight.report.scorecard import Scorecard
 
 
 class Scored(Protocol):
@@ -37,6 +38,8 @@ class Task[Model: nn.Module, Evaluation: Scored]:
     save: Callable[[Model, Path, Evaluation | None], None]
     metric: str
     """The summary's key that picks the best model. Higher is better, unless it ends in "error"."""
+    scorecard: Callable[[Evaluation], Scorecard] | None = None
+    """What `compare` needs of the final validation."""
     validate_briefly: Callable[[Model], Evaluation] | None = None
     """On a few images, for what the model of an interrupted run must be saved with: a detector's threshold."""
     starts_trained: bool = False

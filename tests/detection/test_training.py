@@ -20,6 +20,7 @@ from detection.training.transfer import starting_network
 from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
 from resight.recipes import from_recipe, shipped_recipes
+from resight.report.comparison import compare
 from resight.runtime.devices import Runtime
 
 
@@ -36,11 +37,18 @@ def test_a_detector_learns_from_scratch_and_its_file_scores_the_same(trained_det
     run, trained = trained_detector
     assert trained.evaluation.summary["AP50"] > 0.5
     names = {"config.yaml", "metrics.jsonl", "model.safetensors", "best.safetensors", "resume.pt", "report.html"}
-    names.add("fingerprints.msgpack")
+    names |= {"fingerprints.msgpack", "scorecard.npz"}
     assert {path.name for path in run.iterdir()} == names
     assert detection.evaluate(run, scenes, device="cpu").summary == trained.evaluation.scores.summary
     losses = [line["val_loss"] for line in trained.history if "val_loss" in line]
     assert losses[-1] < losses[0]
+
+
+def test_a_run_keeps_what_compare_needs(trained_detector):
+    run, trained = trained_detector
+    (shown,) = compare([run]).as_json()["experiments"]
+    assert shown["per_class"] == pytest.approx(trained.evaluation.per_class, abs=1e-6)
+    assert shown["milliseconds_per_image"] > 0 and shown["hardware"].startswith("cpu")
 
 
 def test_the_best_f1_threshold_is_the_default(trained_detector, scenes):

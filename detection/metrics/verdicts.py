@@ -1,0 +1,56 @@
+"""What matching leaves for AP to be summed from, and that sum under any weighting of the images.
+
+Shapes: D detections, T IoU thresholds, N images, B weightings, C classes.
+"""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+type Rule = Literal["coco", "11 points", "area"]
+
+RECALLS = {"coco": np.linspace(0, 1, 101), "11 points": np.arange(101)[::10] / 100}
+CELLS_AT_ONCE = 2**18  # so that the sums stay in the cache
+
+
+class Verdicts(NamedTuple):
+    """Detections come class by class, best first. One that is neither true nor ignored is false."""
+
+    images: np.ndarray  # [D]
+    labels: np.ndarray  # [D]
+    true: np.ndarray  # [T, D] bool
+    ignored: np.ndarray  # [T, D] bool
+    positives: np.ndarray  # [K] bool: the rows of `Annotations.stated` that there are to find
+
+
+def weighted_ap(
+    images: np.ndarray, true: np.ndarray, ignored: np.ndarray, counts: np.ndarray, positives: np.ndarray, rule: Rule
+) -> np.ndarray:
+    """[B] one class's AP, had each image been in the set `counts` [B, N] times, with `positives` [B] objects in all."""
+    totals = np.zeros(len(counts))
+    used = np.flatnonzero(true.any(0)).max(initial=-1) + 1  # what follows the last hit changes nothing
+    levels = [
+        (np.flatnonzero(hits), np.flatnonzero(skipped[:used])) for hits, skipped in zip(true, ignored, strict=True)
+    ]
+    levels = [(hits, skipped, np.searchsorted(skipped, hits)) for hits, skipped in levels if len(hits)]
+    step = max(1, CELLS_AT_ONCE // max(used, 1))
+    for rows in (slice(first, first + step) for first in range(0, len(counts), step)):
+        weights, objects = counts[rows].take(images[:used], 1), positives[rows, None].clip(1)
+        ranks = weights.cumsum(1, np.int32)
+        for hits, skipped, skipped_before in levels:
+            found, seen = weights.take(hits, 1).cumsum(1, np.int32), ranks.take(hits, 1)
+            if len(skipped):
+                seen -= np.pad(weights.take(skipped, 1).cumsum(1, np.int32), ((0, 0), (1, 0))).take(skipped_before, 1)
+            best_ahead = np.maximum.accumulate((found / np.maximum(seen, 1))[:, ::-1], 1)[:, ::-1]
+            covered = _covered(found / objects, rule)
+            totals[rows] += np.vecdot(best_ahead, np.diff(covered, prepend=0))
+    return np.where(positives > 0, totals / len(true), np.nan)
+
+
+def _covered(recall: np.ndarray, rule: Rule) -> np.ndarray:
+    """The share of the rule's recalls that each one reaches."""
+    if rule == "area":
+        return recall
+    points = RECALLS[rule]
+    nearest = np.rint(recall * (len(points) - 1)).astype(np.intp)
+    return (nearest + (recall >= points.take(nearest))) / len(points)
