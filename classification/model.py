@@ -15,6 +15,8 @@ from resight.checkpoints.model_files import Weights, write_model
 from resight.checkpoints.weights import normalisation
 from resight.errors import UserError
 
+SMALL = 64
+"""Images and networks of up to this many pixels a side are treated like CIFAR's."""
 PIXEL_MEAN = "preprocess.pixel_mean"
 CLASS_LAYERS = {"fc.weight", "fc.bias", "auxiliary.fc.weight", "auxiliary.fc.bias"}
 

@@ -4,7 +4,6 @@ __lazy_modules__ = ["classification.data.layouts", "detection.data.recognising"]
 
 import logging
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 
 from classification import task as classification
@@ -31,7 +30,8 @@ class CheckConfig(ReadingOptions, JsonOptions):
     """The page to write. By default, one in a new temporary folder."""
 
 
-def check(config: CheckConfig) -> None:
+@cli.command(CheckConfig)
+def main(config: CheckConfig) -> None:
     """Decode every image, list every fault, and write a page with classes, sizes, anchors and augmented samples.
 
     example:
@@ -51,10 +51,6 @@ def check(config: CheckConfig) -> None:
         page = config.out or Path(tempfile.mkdtemp(prefix="resight-"), "check.html")
         result.write_page(page)
     log.info("Wrote %s", page)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(check, CheckConfig, argv)
 
 
 if __name__ == "__main__":

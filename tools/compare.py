@@ -3,7 +3,6 @@
 __lazy_modules__ = ["resight.report", "resight.report.runs", "resight.runtime.devices", "resight_tools.tasks"]
 
 import tempfile
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +40,8 @@ class CompareOptions(ReadingOptions, DeviceOptions, Inputs):
     """Of --data. By default the one that each run was validated on, or else the validation or test split."""
 
 
-def compare(options: CompareOptions) -> None:
+@cli.command(CompareOptions, positional="runs", common=COMMON)
+def main(options: CompareOptions) -> None:
     """Show runs' scores, classes, size, speed and differing options, and which differences are only noise.
 
     example:
@@ -78,10 +78,6 @@ def _rescored(options: CompareOptions, runs: list[Run]) -> list[Run]:
         return run._replace(card=card, rescored=evaluation.summary)
 
     return [rescored(run, options.data.expanduser()) if run.scores else run for run in runs]
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(compare, CompareOptions, argv, positional="runs", common=COMMON)
 
 
 if __name__ == "__main__":

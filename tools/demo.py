@@ -3,7 +3,6 @@
 __lazy_modules__ = ["numpy", "resight_tools"]
 
 import shlex
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
@@ -34,7 +33,8 @@ class Config(DeviceOptions):
     """Folder for the data, the runs and the pictures. By default a new one in runs/."""
 
 
-def demo(config: Config) -> None:
+@cli.command(Config)
+def main(config: Config) -> None:
     """Draw a data set, pretrain an RC backbone, train a detector on it, score it and draw its detections.
 
     example:
@@ -63,10 +63,6 @@ def demo(config: Config) -> None:
     run("predict", "--model", detector, out / "scenes/test", "--out", out / "pictures")
     scoring = "--data", out / "scenes", "--split", "test", "--out", out / "evaluation", "--json", out / "scores.json"
     run("evaluate", "--model", detector, *scoring, "--ablate")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(demo, Config, argv)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 __lazy_modules__ = ["resight_tools.tasks"]
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -55,7 +54,8 @@ class Config(PredictionFileOptions, ReadingOptions, ViewOptions, DetectorOptions
     """The classifier whose top five a localizer is asked to find. Several make an ensemble."""
 
 
-def evaluate(config: Config) -> None:
+@cli.command(Config, common=COMMON)
+def main(config: Config) -> None:
     """Score a detector, a classifier, a localizer or a file of detections, and write a report.
 
     example:
@@ -87,10 +87,6 @@ def _report(task: Task, scored: Scored, config: Config, out: Path) -> None:
         write_json(config.json, scores | ({"ablation": table.as_json()} if table else {}), indent=2)
     task.write_report(out / "report.html", evaluation, options=config.model_dump(mode="json", exclude_unset=True))
     log.info("Wrote %s.", out / "report.html")
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(evaluate, Config, argv, common=COMMON)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight_tools.tasks"]
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -32,7 +31,8 @@ class Config(ReadingOptions, ExportOptions, Inputs):
     from_model: ClassVar = tuple(OutputOptions.model_fields)
 
 
-def export(config: Config) -> None:
+@cli.command(Config)
+def main(config: Config) -> None:
     """Write a detector or a classifier as one ONNX file for any image size, checked against the PyTorch model.
 
     example:
@@ -43,10 +43,6 @@ def export(config: Config) -> None:
     with protected([config.out], [config.model, config.data]):
         task, (model,), options = find_task([config.model], config.given_beyond(Inputs))
         task.export(model, config.out, config.data, config.data if config.int8 else None, **options)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(export, Config, argv)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,14 @@
 """List the backbones."""
 
-from collections.abc import Sequence
+__lazy_modules__ = ["torch", "backbones", "classification.model", "resight.checkpoints.weights"]
 
+
+import torch
 from pydantic import PositiveInt
 
+import backbones
+from classification.model import SMALL, usual_size
+from resight.checkpoints.weights import IMAGENET_WEIGHTS
 from resight.console import print_table
 from resight.errors import UserError
 from resight.options import Options, cli
@@ -22,18 +27,13 @@ class ModelOptions(Options):
     """Count for images of this side. By default each net's own."""
 
 
-def models(options: ModelOptions) -> None:
+@cli.command(ModelOptions)
+def main(options: ModelOptions) -> None:
     """List the backbones, with their parameters, the multiply-accumulates of one image, and their ImageNet weights.
 
     example:
       resight models --match resnet
     """
-    import torch
-
-    import backbones
-    from classification.model import usual_size
-    from classification.training.defaults import SMALL
-    from resight.checkpoints.weights import IMAGENET_WEIGHTS
 
     rows = []
     for name in (name for name in backbones.names() if (options.match or "").lower() in name):
@@ -49,10 +49,6 @@ def models(options: ModelOptions) -> None:
     if not rows:
         raise UserError(f"No backbone's name contains '{options.match}'. Leave --match out to list them all.")
     print_table(["Backbone", "Image", "Classes", "Parameters, M", "GMACs", "ImageNet weights"], rows)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(models, ModelOptions, argv)
 
 
 if __name__ == "__main__":

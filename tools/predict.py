@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight_tools.tasks", "resight.prediction.job", "resight.runtime", "resight.runtime.devices"]
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -50,7 +49,8 @@ class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
     """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
 
-def predict(config: Config) -> None:
+@cli.command(Config, positional="source", common=COMMON)
+def main(config: Config) -> None:
     """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses.
 
     example:
@@ -65,10 +65,6 @@ def predict(config: Config) -> None:
     digests = [file_digest(Path(it.source)) if Path(it.source).is_file() else it.source for it in models]
     job = config.model_dump(exclude={"out", "resume", "device"}, exclude_unset=True) | {"model": digests}
     annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out, job, config.resume)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(predict, Config, argv, positional="source", common=COMMON)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ __lazy_modules__ = [
     "resight.runtime.devices",
 ]
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import PositiveInt
@@ -39,7 +38,8 @@ class ResponseOptions(LabelOptions, DeviceOptions):
     """The .png, .svg or .pdf file to write."""
 
 
-def responses(options: ResponseOptions) -> None:
+@cli.command(ResponseOptions)
+def main(options: ResponseOptions) -> None:
     """Plot the standard deviation of each 3×3 layer's output, after BN and before any sum or ReLU.
 
     example:
@@ -52,10 +52,6 @@ def responses(options: ResponseOptions) -> None:
         rows = [(source, len(values), f"{values.mean():.3f}") for source, values in found.items()]
         print_table(["Model", "3×3 layers", "Mean response"], rows)
         plot_responses(options.out, found)
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(responses, ResponseOptions, argv)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import read_models
 from resight.errors import UserError
 from resight.options import DeviceOptions, flag
-from resight.options.reading import PredictionFileOptions
 from resight.task import Task
 
 TASKS: tuple[Task, ...] = (localization, detection, classification)
@@ -32,8 +31,6 @@ def find_task(sources: Sequence[str], options: dict[str, Any]) -> tuple[Task, li
         lacks_classifier = task is localization and min(foreign) in ViewOptions.model_fields
         remedy = "Add --classifier MODEL, or leave it out" if lacks_classifier else "Leave it out"
         raise UserError(f"{source}: is for {task.NAME}, and takes no {flag(min(foreign))}. {remedy}.")
-    if models and (for_files := options.keys() & PredictionFileOptions.model_fields.keys()):
-        raise UserError(f"{flag(min(for_files))} does nothing without --predictions. Leave it out.")
     if classifiers := options.get("classifier"):
         hardware = {name: options[name] for name in DeviceOptions.model_fields if name in options}
         options["classifier"] = classification.load(read_models(classifiers), **views, **hardware)

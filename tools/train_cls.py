@@ -1,7 +1,5 @@
 """Train a classifier."""
 
-from collections.abc import Sequence
-
 from classification import task
 from classification.config import TrainConfig
 from resight.options import cli
@@ -9,7 +7,8 @@ from resight.options import cli
 COMMON = "data out minutes epochs size batch_size lr weights backbone val_split device resume"
 
 
-def train(config: TrainConfig) -> None:
+@cli.command(TrainConfig, common=COMMON.split())
+def main(config: TrainConfig) -> None:
     """Train a classifier, or pretrain a backbone for a detector. --data and --out are enough.
 
     examples:
@@ -18,10 +17,6 @@ def train(config: TrainConfig) -> None:
       resight train-cls --out runs/first --resume
     """
     task.train(config).evaluation.print()
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(train, TrainConfig, argv, common=COMMON.split())
 
 
 if __name__ == "__main__":

@@ -1,7 +1,5 @@
 """Train a detector."""
 
-from collections.abc import Sequence
-
 from detection import task
 from detection.config import TrainConfig
 from resight.options import cli
@@ -9,7 +7,8 @@ from resight.options import cli
 COMMON = "data out preset minutes epochs size batch_size weights backbone val_split device resume"
 
 
-def train(config: TrainConfig) -> None:
+@cli.command(TrainConfig, common=COMMON.split())
+def main(config: TrainConfig) -> None:
     """Train a Faster R-CNN on COCO, VOC or YOLO data. --data and --out are enough.
 
     examples:
@@ -18,10 +17,6 @@ def train(config: TrainConfig) -> None:
       resight train-det --out runs/first --resume
     """
     task.train(config).evaluation.print()
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(train, TrainConfig, argv, common=COMMON.split())
 
 
 if __name__ == "__main__":

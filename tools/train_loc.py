@@ -1,7 +1,5 @@
 """Train a localizer."""
 
-from collections.abc import Sequence
-
 from detection.localization import task
 from detection.localization.config import TrainConfig
 from resight.options import cli
@@ -9,7 +7,8 @@ from resight.options import cli
 COMMON = "data out minutes epochs size batch_size weights backbone rpn_share val_split device resume"
 
 
-def train(config: TrainConfig) -> None:
+@cli.command(TrainConfig, common=COMMON.split())
+def main(config: TrainConfig) -> None:
     """Train a per-class RPN, then an R-CNN on its proposals, within one budget.
 
     --data and --out are enough.
@@ -19,10 +18,6 @@ def train(config: TrainConfig) -> None:
       resight train-loc --out runs/first --resume
     """
     task.train(config).evaluation.print()
-
-
-def main(argv: Sequence[str] | None = None) -> None:
-    cli.run(train, TrainConfig, argv, common=COMMON.split())
 
 
 if __name__ == "__main__":

@@ -7,14 +7,12 @@ from typing import Any
 from classification.config import TrainConfig
 from classification.data import Split
 from classification.data.mirroring import may_mirror
-from classification.model import PIXEL_MEAN, architecture, framing_of
+from classification.model import PIXEL_MEAN, SMALL, architecture, framing_of
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import starting_weights
 from resight.errors import UserError
 from resight.runtime.devices import Runtime
 
-SMALL = 64
-"""Images and networks of up to this many pixels a side are treated like CIFAR's."""
 MIN_UPDATES = 200
 
 FROM_SCRATCH: dict[str, Any] = {"batch_size": 128, "lr": 0.2, "weight_decay": 5e-4, "warmup": 0.15, "epochs": 30}

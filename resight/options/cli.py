@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -16,6 +17,13 @@ from resight.allocator import keep_freed_memory
 from resight.errors import UserError
 from resight.options import LoopOptions, Needs, Options, flag, value_type
 from resight.recipes import from_recipe, saved_options
+
+
+def command[Config: Options](
+    config_type: type[Config], positional: str | None = None, common: Sequence[str] = ()
+) -> Callable[[Callable[[Config], object]], Callable[..., None]]:
+    """Decorates a function of the options, so that it takes the command line's arguments instead. See `run`."""
+    return lambda action: partial(run, action, config_type, positional=positional, common=common)
 
 
 def run[Config: Options](
