@@ -15,31 +15,17 @@ __lazy_modules__ = [
 from pathlib import Path
 from typing import Any
 
-from classification.checking import check_data as check
+from classification.checking import check_data as check  # noqa: F401
 from classification.config import ClassifierOptions
 from classification.evaluation import evaluate as score
-from classification.exporting import export
+from classification.exporting import export as export
 from classification.inference.classifier import Classifier, Prediction
-from classification.report import write_report
-from classification.training.run import train
+from classification.report import write_report as write_report
+from classification.training.run import train as train
 from resight.checkpoints.model_files import Weights
 from resight.options.reading import LabelOptions
 from resight.prediction.job import Annotator
 from resight.task import Scored
-
-__all__ = [
-    "NAME",
-    "OPTIONS",
-    "RESULT_FILES",
-    "check",
-    "evaluate",
-    "export",
-    "load",
-    "owns",
-    "predict",
-    "train",
-    "write_report",
-]
 
 NAME = "classification"
 OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields}

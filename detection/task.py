@@ -23,17 +23,17 @@ from typing import Any
 
 import numpy as np
 
-from detection.checking import check_data as check
+from detection.checking import check_data as check  # noqa: F401
 from detection.config import DetectorOptions, ScoringOptions
 from detection.data import match_classes
 from detection.evaluation import ablation, scoring
-from detection.exporting import export
+from detection.exporting import export as export
 from detection.inference.detections import Detections
 from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS
-from detection.model.files import is_detector as owns
-from detection.report import write_report
-from detection.training.run import train
+from detection.model.files import is_detector as owns  # noqa: F401
+from detection.report import write_report as write_report
+from detection.training.run import train as train
 from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
 from resight.options import flag
@@ -41,30 +41,10 @@ from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.prediction.job import Annotator
 from resight.task import Scored
 
-__all__ = [
-    "NAME",
-    "OPTIONS",
-    "RESULT_FILES",
-    "check",
-    "evaluate",
-    "export",
-    "load",
-    "owns",
-    "predict",
-    "train",
-    "write_report",
-]
-
 NAME = "detection"
-OPTIONS = {
-    *DetectorOptions.model_fields,
-    *ScoringOptions.model_fields,
-    "ablate",
-    "predictions",
-    "classes",
-    "save_crops",
-}
-OPTIONS |= {*ReadingOptions.model_fields, *PredictionFileOptions.model_fields}
+_GROUPS = DetectorOptions, ScoringOptions, ReadingOptions, PredictionFileOptions
+OPTIONS = {name for group in _GROUPS for name in group.model_fields}
+OPTIONS |= {"ablate", "predictions", "classes", "save_crops"}
 RESULT_FILES: tuple[str, ...] = "results.json", "truth.coco"
 DRAWN_WITHOUT_THRESHOLD = 0.5
 

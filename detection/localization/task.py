@@ -18,34 +18,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from detection.checking import check_data as check
+from detection.checking import check_data as check  # noqa: F401
 from detection.localization.config import LocalizerOptions
 from detection.localization.evaluation import evaluate as score
-from detection.localization.files import is_localizer as owns
+from detection.localization.files import is_localizer as owns  # noqa: F401
 from detection.localization.localizer import Localizer
-from detection.localization.report import write_report
+from detection.localization.report import write_report as write_report
 from detection.localization.submission import write_submissions
-from detection.localization.training import train
+from detection.localization.training import train as train
 from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
 from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.prediction.job import Annotator
 from resight.task import Scored
-
-__all__ = [
-    "NAME",
-    "OPTIONS",
-    "RESULT_FILES",
-    "check",
-    "evaluate",
-    "export",
-    "load",
-    "owns",
-    "predict",
-    "train",
-    "write_report",
-]
 
 NAME = "localization"
 OPTIONS = {*LocalizerOptions.model_fields, "classifier", "metric", "predictions"}
