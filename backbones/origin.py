@@ -1,6 +1,5 @@
 """The network that weights were trained in. Shapes can't tell: strides, shortcuts and blur filters have no tensors."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +11,7 @@ from backbones.registry import create
 from backbones.timm_models import TIMM
 from backbones.units import ConvUnit
 from backbones.weights import PUBLISHED, identify
-from resight.errors import UserError
+from resight.errors import UserError, log
 
 
 class Network(NamedTuple):
@@ -29,7 +28,7 @@ def origin(tensors: Mapping[str, Tensor], description: Mapping[str, Any], source
     if stated := _stated(description):
         return stated
     if name := identify(tensors):
-        logging.getLogger("resight").info("%s names no network. Its tensors fit the standard %s.", source, name)
+        log.info("%s names no network. Its tensors fit the standard %s.", source, name)
     return Network(name, {}) if name else None
 
 

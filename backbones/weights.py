@@ -1,6 +1,5 @@
 """Loading weights so that every tensor, on both sides, is accounted for."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ from backbones.base import Backbone
 from backbones.blocks import Bottleneck
 from backbones.registry import create
 from backbones.renaming import native_keys
-from resight.errors import UserError
+from resight.errors import UserError, log
 
 _HEADS = ("fc.", "auxiliary.", "pooling.")
 _CLASS_LAYERS = ("fc.", "auxiliary.fc.")
@@ -52,7 +51,7 @@ def load_weights(net: nn.Module, state_dict: Mapping[str, Tensor]) -> Transfer:
     net.load_state_dict(target | {key: source[key] for key in transfer.loaded + counters})
     strides_early = any(isinstance(block, Bottleneck) and block.reduce.conv.stride != (1, 1) for block in net.modules())
     if strides_early and any("layer1." in key for key in state_dict):
-        logging.getLogger("resight").warning(
+        log.warning(
             "torchvision's and timm's weights are trained with the stride in the 3×3, but this net strides in the "
             "1×1. They will need fine-tuning; a net with stride_in='3x3' uses them as they are."
         )

@@ -1,6 +1,5 @@
 """Scoring a classifier on labelled images."""
 
-import logging
 import os
 import time
 import zlib
@@ -14,15 +13,13 @@ import numpy as np
 from classification.data import DataSet, Split
 from classification.inference.classifier import GUESSES, Classifier, Source, Views
 from resight.console import percent, print_classes, print_table
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.files import file_checksum
 from resight.options.reading import LabelOptions
 from resight.prediction.scoring import Batches
 from resight.report.scorecard import Resamples, Scorecard
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-
-log = logging.getLogger("resight")
 
 MAX_PRINTED_CLASSES = 25
 

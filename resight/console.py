@@ -13,7 +13,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 from rich.text import Text
 
-log = logging.getLogger("resight")
+from resight.errors import log
 
 SECONDS_BETWEEN_LINES = 20
 HARDEST = 20

@@ -1,6 +1,9 @@
 """The two ways to tell users about their input: stop, or carry on and say so."""
 
+import logging
 from typing import NamedTuple
+
+log = logging.getLogger("resight")
 
 
 class UserError(ValueError):

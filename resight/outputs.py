@@ -4,7 +4,6 @@ A hidden folder beside the files lists the digests of what was written there, an
 """
 
 import hashlib
-import logging
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -13,9 +12,7 @@ from itertools import count
 from pathlib import Path
 from threading import Lock
 
-from resight.errors import UserError
-
-log = logging.getLogger("resight")
+from resight.errors import UserError, log
 
 RECORDS = ".resight"
 

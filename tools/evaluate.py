@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight_tools.tasks"]
 
-import logging
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -12,14 +11,12 @@ from classification.config import ViewOptions
 from detection.config import DetectorOptions, OutputOptions, ScoringOptions
 from detection.localization.config import SearchOptions, StageOptions
 from resight.console import is_first_process
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import unused_path, write_json
 from resight.options import Fraction, JsonOptions, cli, flag
 from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.outputs import protected
 from resight.task import Scored, Task
-
-log = logging.getLogger("resight")
 
 COMMON = "model", "predictions", "data", "split", "metric", "out", "json", "refine", "ablate", "crops", "device"
 

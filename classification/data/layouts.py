@@ -1,6 +1,5 @@
 """Recognising a classification data set's layout. Folders are classes only when nothing says otherwise."""
 
-import logging
 import re
 from pathlib import Path
 
@@ -18,10 +17,8 @@ from classification.data.tables import (
 from resight.data.archives import unpacked
 from resight.data.splits import is_split_name, role_of
 from resight.data.tree import PLAIN_FOLDERS, Tree, some_of, split_path
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.reading import LabelOptions
-
-log = logging.getLogger("resight")
 
 MAX_WRAPPERS = 8
 

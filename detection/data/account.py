@@ -3,7 +3,6 @@
 A problem's message reads "kind: detail", so that problems can be counted by kind.
 """
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -12,9 +11,7 @@ import numpy as np
 
 from detection.data.annotations import Annotations
 from resight.data.account import Account
-from resight.errors import Problem
-
-log = logging.getLogger("resight")
+from resight.errors import Problem, log
 
 UNLISTED = "unlisted"  # the split of annotated images that are in none of a data set's own
 NO_ANNOTATION = "image left out, having no annotation"

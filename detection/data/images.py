@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import log, log_problems
+from detection.data.account import log_problems
 from detection.data.annotations import Annotations
 from resight.data.images import image_size, read_image
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.files import read_bytes
 
 MAX_CHECKED = 5000

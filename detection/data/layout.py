@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from detection.data.account import UNLISTED, log
+from detection.data.account import UNLISTED
 from detection.data.annotations import Annotations
 from resight.data.images import is_image
 from resight.data.splits import WHOLE, role_of
 from resight.data.tree import split_path
+from resight.errors import log
 from resight.files import read_text
 
 Reader = Callable[[bool], Annotations]  # takes `need_images`

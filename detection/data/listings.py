@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from functools import partial
 from pathlib import Path
 
-from detection.data.account import log
 from detection.data.annotations import Annotations
 from detection.data.class_lists import settle_classes
 from detection.data.layout import Reader, Source, by_split
@@ -15,7 +14,7 @@ from detection.data.sheet import Format, Sheet
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.data.tree import PLAIN_FOLDERS, Tree, split_path, stem_of
-from resight.errors import Problem
+from resight.errors import Problem, log
 from resight.options.reading import ReadingOptions
 
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from detection.data.account import UNLISTED, log
+from detection.data.account import UNLISTED
 from detection.data.annotations import Annotations
 from detection.data.class_lists import TEXT_LISTS, Classes, listed_classes, settle_classes
 from detection.data.classes import VOC_CLASSES
@@ -18,7 +18,7 @@ from detection.data.split_lists import Lists
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, role_of
 from resight.data.tree import Tree, head, some_of, split_path
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
 from resight.prediction.media import is_drawn
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import log
 from detection.data.annotations import Annotations
 from detection.data.classes import look_up
 from detection.data.conventions import BOX_FORMATS, guard, refusal, to_corners
+from resight.errors import log
 from resight.options.reading import BoxFormat
 
 FLAG = "--prediction-box-format"

@@ -8,12 +8,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from detection.data.account import log
 from resight.data.images import is_image
 from resight.data.locating import locate, places
 from resight.data.splits import is_split_name, role_of
 from resight.data.tree import Tree, head, split_path, stem_of
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import read_bytes
 
 type Lists = dict[str, list[str]]

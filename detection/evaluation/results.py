@@ -1,6 +1,5 @@
 """The result files of an evaluation, which score the same when they are read back."""
 
-import logging
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -22,11 +21,9 @@ from detection.data.holdout import part_predicted
 from detection.metrics.coco import BEYOND_ALL_AREAS
 from resight.console import is_first_process
 from resight.data.splits import HOLDOUT
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import read_bytes, write_json
 from resight.options.reading import PredictionFileOptions, ReadingOptions
-
-log = logging.getLogger("resight")
 
 RESULTS, VOC_RESULTS = "results.json", "voc"
 TRUTH = "truth.coco"

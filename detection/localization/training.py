@@ -2,7 +2,6 @@
 
 import copy
 import json
-import logging
 import math
 import time
 from collections.abc import Sequence
@@ -39,7 +38,7 @@ from detection.training.presets import plain_backbone
 from detection.training.transfer import starting_backbone, weights_for
 from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import write_text
 from resight.options.reading import ReadingOptions
 from resight.options.training import BudgetOptions
@@ -47,8 +46,6 @@ from resight.runtime import distributed
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
 from resight.training.rounds import keep_holdout, precedent_of
 from resight.training.run_folder import STATE_FILE
-
-log = logging.getLogger("resight")
 
 RPN_FILE, PROPOSALS_FILE = "rpn.safetensors", "proposals.safetensors"
 PROPOSING_SHARE = 0.25

@@ -1,6 +1,5 @@
 """Training on from a finished localizer."""
 
-import logging
 from typing import Any
 
 import torch
@@ -13,9 +12,8 @@ from detection.localization.files import SavedLocalizer, is_localizer
 from detection.localization.networks import RegionCNN
 from detection.model.network import create_backbone
 from resight.checkpoints.model_files import Weights
+from resight.errors import log
 from resight.options import flag
-
-log = logging.getLogger("resight")
 
 GEOMETRY = {*InputOptions.model_fields, "pyramid", "anchor_sizes", "anchor_ratios"}
 

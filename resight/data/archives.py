@@ -1,7 +1,6 @@
 """A data set that is still the .zip that its tool exported."""
 
 import hashlib
-import logging
 import os
 import shutil
 import tempfile
@@ -10,9 +9,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 
-from resight.errors import UserError
-
-log = logging.getLogger("resight")
+from resight.errors import UserError, log
 
 MAX_BYTES = 100 * 10**9
 MAX_FILES = 2_000_000

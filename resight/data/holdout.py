@@ -5,7 +5,6 @@ a draw, and neither do images that are added later.
 """
 
 import hashlib
-import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -18,10 +17,8 @@ from resight.data.grouping import MAX_SHARE, folder_of, group, place_in_sequence
 from resight.data.recognition import HELD, NEW, TRAINED, Images, recognise
 from resight.data.similarity import SIDE, thumbnail
 from resight.data.splits import Validated
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.runtime.threads import in_threads
-
-log = logging.getLogger("resight")
 
 SHARE = 0.2
 MAX_CLASS_SHARE = 2 / 3  # of the images that show a class: the rest stay to learn it from

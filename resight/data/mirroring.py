@@ -3,13 +3,12 @@
 Shapes: N pictures of objects, C classes.
 """
 
-import logging
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-log = logging.getLogger("resight")
+from resight.errors import log
 
 SIDE, SEARCHED_SIDE = 48, 96
 MARGIN = 0.1  # around an object, so that its outline shows

@@ -1,15 +1,12 @@
 """What a split's name says that it is for, and which split a model has not been trained on."""
 
-import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from resight.errors import UserError
-
-log = logging.getLogger("resight")
+from resight.errors import UserError, log
 
 WHOLE = "all"  # the split of a data set that has no splits
 HOLDOUT = "-holdout"  # "train-holdout" names the part that is held out of "train"

@@ -1,7 +1,6 @@
 """What exporting a detector and a classifier share: tracing, and writing a file only if it passes its check."""
 
 import io
-import logging
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
@@ -15,11 +14,9 @@ from torch import Tensor, nn
 
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import Source, read_models
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.export.onnx_files import Exported, Graph, extra, is_onnx, read_exported
 from resight.files import replacing
-
-log = logging.getLogger("resight")
 
 OPSET = 17
 CHECKED_IMAGES = 8

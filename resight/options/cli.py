@@ -14,7 +14,7 @@ import yaml
 from pydantic.fields import FieldInfo
 
 from resight.allocator import keep_freed_memory
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options import LoopOptions, Needs, Options, flag, value_type
 from resight.recipes import from_recipe, saved_options
 
@@ -143,6 +143,5 @@ class _Printer(logging.Handler):
 
 
 def _show_log() -> None:
-    log = logging.getLogger("resight")
     log.handlers = [_Printer()]
     log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)

@@ -4,7 +4,6 @@ A job is a stream: threads decode ahead of the network, and draw and encode behi
 number of bytes, and results go straight to the journal.
 """
 
-import logging
 import signal
 import sys
 import threading
@@ -19,7 +18,7 @@ import numpy as np
 
 from resight.console import progress
 from resight.data.images import read_image, write_image
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.outputs import protected
 from resight.prediction.journal import LISTING, Journal, Record
 from resight.prediction.media import DRAWN, Source, decoded_bytes, find_sources, folder_name
@@ -27,8 +26,6 @@ from resight.prediction.video import Frame, is_video, pyav, read_frames, writing
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.threads import in_batches, prefetched
-
-log = logging.getLogger("resight")
 
 CROPS = "crops"
 MAX_JPEG_SIDE = 65_500

@@ -1,7 +1,6 @@
 """Reading run folders of any task. Runs that differ only in their seed are one experiment."""
 
 import json
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import read_text
 from resight.outputs import file_digest
 from resight.recipes import CONFIG_FILE, DATA_FILE, FREE_ON_RESUME, saved_options
@@ -120,5 +119,5 @@ def only_runs(folders: Sequence[Path]) -> list[Path]:
         complaint = f"{other}: not a run with {CONFIG_FILE} and {HISTORY_FILE}."
         if not (runs and other.exists()):
             raise UserError(f"{complaint} Give a training's --out folder.")
-        logging.getLogger("resight").warning("%s It is left out.", complaint)
+        log.warning("%s It is left out.", complaint)
     return runs

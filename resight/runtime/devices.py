@@ -1,6 +1,5 @@
 """Where a model runs, and in which precision."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from functools import cache
 import torch
 from torch import nn
 
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options import DeviceOptions
 from resight.runtime.private import cpu_has_bf16
 
@@ -19,7 +18,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 NO_TENSOR_CORES = re.compile(r"GTX 16\d\d|\bT(400|500|550|600|1000|1200|2000)\b|MX[45]50")
 """Turing's small chips. Their capability is that of the large ones, but their fp16 convolutions can give NaN."""
 
-_warn_once = cache(logging.getLogger("resight").warning)
+_warn_once = cache(log.warning)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Which samples make up each step. That depends only on the seed and the step, so a run resumes anywhere."""
 
 import itertools
-import logging
 import math
 import os
 import signal
@@ -16,13 +15,11 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.training import BatchOptions
 from resight.runtime import distributed
 from resight.runtime.nested import map_tensors
 from resight.training.task import Batch, Task
-
-log = logging.getLogger("resight")
 
 MAX_DEFAULT_WORKERS = 12
 

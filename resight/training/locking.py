@@ -1,6 +1,5 @@
 """One training at a time in a run folder."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
@@ -8,9 +7,7 @@ from pathlib import Path
 
 import filelock
 
-from resight.errors import UserError
-
-log = logging.getLogger("resight")
+from resight.errors import UserError, log
 
 LOCK_FILE = ".training.lock"
 

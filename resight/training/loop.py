@@ -1,6 +1,5 @@
 """The loop: when to update, log, validate, save and stop."""
 
-import logging
 import shlex
 import time
 from collections import deque
@@ -15,7 +14,7 @@ import torch
 from torch import nn
 
 from resight.console import percent, progress
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.options.training import BatchOptions, LoopOptions, OptimizerOptions, ScheduleOptions
 from resight.report.scorecard import SCORECARD_FILE
 from resight.runtime import distributed
@@ -29,8 +28,6 @@ from resight.training.schedules import RunState, lr_factor
 from resight.training.statistics import recompute_bn
 from resight.training.task import Batch, Scored, Task
 from resight.training.updates import Updater
-
-log = logging.getLogger("resight")
 
 MAX_FAILED_STEPS, OF_THE_LAST = 5, 20
 RECORDS_PER_RUN = 100

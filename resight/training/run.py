@@ -1,6 +1,5 @@
 """How every task's `train` begins and ends."""
 
-import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,6 +7,7 @@ from typing import Any
 
 import torch
 
+from resight.errors import log
 from resight.options import LoopOptions, flag
 from resight.recipes import resumed
 from resight.runtime import distributed
@@ -15,8 +15,6 @@ from resight.runtime.devices import Runtime
 from resight.training.callbacks import Callback
 from resight.training.fingerprints import Fingerprint
 from resight.training.run_folder import RunFolder
-
-log = logging.getLogger("resight")
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def test_the_file_scores_any_views_as_the_model_does(model, exported, make_image
 
 def test_predict_runs_the_file(model, exported, make_image, tmp_path):
     write_image(tmp_path / "photo.png", make_image())
-    predict.predict(predict.Config(source=tmp_path / "photo.png", model=str(exported), out=tmp_path / "out"))
+    predict.main([str(tmp_path / "photo.png"), "--model", str(exported), "--out", str(tmp_path / "out")])
     (record,) = json.loads((tmp_path / "out/predictions.json").read_text())
     expected = Classifier.load(model, device="cpu", precision="fp32")(make_image())
     assert record["labels"] == expected.labels

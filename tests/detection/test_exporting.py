@@ -87,7 +87,7 @@ def test_int8_keeps_the_score_in_a_smaller_file(int8, trained_detector, scenes):
 
 def test_predict_runs_the_file(int8, make_image, tmp_path):
     write_image(tmp_path / "photo.png", make_image())
-    predict.predict(predict.Config(source=tmp_path / "photo.png", model=str(int8), out=tmp_path / "out", threshold=0.1))
+    predict.main([str(tmp_path / "photo.png"), "--model", str(int8), "--out", str(tmp_path / "out"), "--threshold=0.1"])
     (record,) = json.loads((tmp_path / "out/predictions.json").read_text())
     expected = Detector.load(int8, threshold=0.1)(make_image())
     assert record["labels"] == expected.labels != []
