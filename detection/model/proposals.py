@@ -101,6 +101,13 @@ class ProposalNetwork(nn.Module):
         for unit in self.convs:
             assert isinstance(unit, ConvUnit)
             inside = inside[:, 1:-1, 1:-1]  # cells beyond the map are the next convolution's zero padding
-            patches = F.conv2d(patches, *unit.folded(patches.dtype)).relu_() * inside[:, None]
+            patches = _unpadded(patches, *unit.folded(patches.dtype)).relu_() * inside[:, None]
         outputs = self.outputs(patches).float().reshape(shape.numel(), -1, 5)
         return rows(outputs, shape.view(-1, 1)).view(*anchors.shape, 5)
+
+
+def _unpadded(patches: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A convolution. On patches of the kernel's own size it is a matrix product, whose gradient is far quicker."""
+    if patches.shape[2:] != weight.shape[2:]:
+        return F.conv2d(patches, weight, bias)
+    return F.linear(*(it.permute(0, 2, 3, 1).flatten(1) for it in (patches, weight)), bias)[:, :, None, None]

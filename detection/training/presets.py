@@ -45,7 +45,7 @@ SLIM_C4 = ON_CPU | {"rpn_width": 256, "pool_size": 6, "regions": 48, "train_cand
 SLIM_C4 |= {"candidates": 2000, "proposals": 150}
 
 FAST = {"fpn_width": 96, "head_width": 256, "proposals": 50, "candidates": 150, "half_weights": True}
-BALANCED = {"fpn_width": 128, "smoothing_width": 64, "head_width": 384}
+BALANCED = {"fpn_width": 128, "smoothing_width": 64, "head_width": 256}
 ACCURATE = {"fpn_width": 128, "smoothing_width": 128, "head_width": 512, "proposals": 200}
 # By whether the device is a CPU, and by the network. A preset that a table lacks is its balanced one.
 PRESETS: dict[tuple[bool, str], dict[str, Preset]] = {

@@ -1,5 +1,6 @@
 """Muon (Jordan et al. 2024): a convolution's update moves every direction of its weights about equally far."""
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -57,7 +58,11 @@ def orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
         return orthogonalised(matrix.T, dtype).T
     a, b, c = NEWTON_SCHULZ
     x = (matrix / matrix.norm().clamp(min=1e-12)).to(dtype)
-    for _ in range(ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
-    return x
+    # Each iteration multiplies x by a polynomial of its Gram matrix, so all but two products can be of that small size.
+    gram, factors = x @ x.T, []
+    for iteration in range(ITERATIONS):
+        if iteration:
+            gram = factors[-1] @ gram @ factors[-1]
+        factors.append(torch.addmm(gram, gram, gram, beta=b, alpha=c))
+        factors[-1].diagonal().add_(a)
+    return reduce(torch.matmul, factors) @ x

@@ -47,7 +47,11 @@ def test_the_size_and_the_crops_follow_the_objects(choose, side, share, size, cr
 def test_presets_trade_pixels_and_width_for_speed(choose):
     fast, balanced, accurate = (choose(preset=preset) for preset in ("fast", "balanced", "accurate"))
     assert balanced == choose()
-    assert fast.size < balanced.size < accurate.size and fast.head_width < balanced.head_width < accurate.head_width
+    assert (
+        fast.size < balanced.size < accurate.size
+        and fast.fpn_width < balanced.fpn_width
+        and balanced.head_width < accurate.head_width
+    )
     assert not choose(device="cuda").light and choose(device="cuda", preset="fast").light
 
 
