@@ -13,8 +13,9 @@ from pathlib import Path
 from threading import Lock
 
 from resight.errors import UserError, log
+from resight.format_2_outputs import results_in
 
-RECORDS = ".resight"
+RECORDS, LEDGER = ".resight", "written"
 
 
 class _Guard:
@@ -30,10 +31,11 @@ class _Guard:
             return None
         if path.resolve() in self._inputs:
             raise UserError(f"{path}: is an input of this command, and would be overwritten. Choose another name.")
-        digest, ledger = path.is_file() and file_digest(path), path.parent / RECORDS / "written"
-        if digest not in self._written.get(ledger, ()) and ledger.is_file():
-            self._written[ledger] = set(ledger.read_text().split())
-        if not digest or digest not in self._written.get(ledger, ()):
+        digest, folder = path.is_file() and file_digest(path), path.parent
+        with self._lock:
+            if digest not in self._written.get(folder, ()):
+                self._written[folder] = _written_in(folder)
+        if not digest or digest not in self._written[folder]:
             raise UserError(
                 f"{path}: exists, and Resight did not write it, or it has been changed since. "
                 "Choose another name or folder, or remove it."
@@ -46,8 +48,9 @@ class _Guard:
             return
         with self._lock:
             records.mkdir(exist_ok=True)
-            with (records / "written").open("a") as ledger:
-                ledger.write(f"\n{new}")  # a line that a full disk cut short spoils no other
+            digests = [new] if (records / LEDGER).is_file() else [*_written_in(path.parent), new]
+            with (records / LEDGER).open("a") as ledger:
+                ledger.write("".join(f"\n{it}" for it in digests))  # a line that a full disk cut short spoils no other
             if earlier:
                 if records not in self._archives:
                     names = (records / f"earlier-{number}" for number in count(1))
@@ -55,6 +58,11 @@ class _Guard:
                     self._archives[records].mkdir(exist_ok=True)
                     log.info("Earlier results that are replaced move to %s.", self._archives[records])
                 path.replace(self._archives[records] / path.name)
+
+
+def _written_in(folder: Path) -> set[str]:
+    ledger = folder / RECORDS / LEDGER
+    return set(ledger.read_text().split() if ledger.is_file() else map(file_digest, results_in(folder)))
 
 
 _guards: list[_Guard] = []
@@ -76,13 +84,13 @@ def protected(planned: Iterable[Path | None], inputs: Iterable[str | Path | None
     try:
         yield
     finally:
-        _guards.pop()
+        _guards.remove(guard)
 
 
 def make_room(scratch: Path, path: Path) -> None:
     """Before the finished file `scratch` takes the place of `path`."""
-    if _guards:
-        _guards[-1].make_room(scratch, path)
+    if _guards:  # the outermost is a command's, which knows all its inputs
+        _guards[0].make_room(scratch, path)
 
 
 def file_digest(path: Path) -> str:

@@ -12,7 +12,7 @@ from detection.config import DetectorOptions, OutputOptions
 from detection.localization.config import SearchOptions, StageOptions
 from resight.errors import UserError
 from resight.files import unused_path
-from resight.options import Options, cli
+from resight.options import Options, cli, model_path
 from resight.outputs import file_digest
 from resight.prediction.job import annotate
 from resight.runtime import distributed
@@ -62,9 +62,14 @@ def main(config: Config) -> None:
     annotator = task.predict(models, **options)
     distributed.join(Runtime.choose(config).device)
     out = distributed.gather(config.out or unused_path(Path("runs/predictions")))[0]
-    digests = [file_digest(Path(it.source)) if Path(it.source).is_file() else it.source for it in models]
-    job = config.model_dump(exclude={"out", "resume", "device"}, exclude_unset=True) | {"model": digests}
+    job = config.model_dump(exclude={"out", "resume", "device"}, exclude_unset=True)
+    job |= {name: list(map(_identity, getattr(config, name))) for name in ("model", "classifier")}
     annotate(annotator if config.draw else annotator._replace(draw=None), config.source, out, job, config.resume)
+
+
+def _identity(model: str) -> str:
+    """A run that has trained on is another model, under the same name."""
+    return file_digest(path) if (path := model_path(model)).is_file() else model
 
 
 if __name__ == "__main__":

@@ -24,6 +24,7 @@ from resight.data.splits import HOLDOUT
 from resight.errors import UserError, log
 from resight.files import read_bytes, write_json
 from resight.options.reading import PredictionFileOptions, ReadingOptions
+from resight.outputs import protected
 
 RESULTS, VOC_RESULTS = "results.json", "voc"
 TRUTH = "truth.coco"
@@ -48,9 +49,10 @@ def write_results(folder: Path, predictions: Predictions, truth: Annotations, li
     """In the forms that COCO's and VOC's test servers take, beside the labels of just these images."""
     if not is_first_process():
         return
-    write_coco_results(folder / RESULTS, predictions, truth)
-    write_voc_results(folder / VOC_RESULTS, predictions, truth)
-    write_json(folder / TRUTH, {"info": {"split": truth.name, "max_detections": limit}} | _as_coco(truth))
+    with protected([folder / RESULTS, folder / TRUTH]):
+        write_coco_results(folder / RESULTS, predictions, truth)
+        write_voc_results(folder / VOC_RESULTS, predictions, truth)
+        write_json(folder / TRUTH, {"info": {"split": truth.name, "max_detections": limit}} | _as_coco(truth))
     log.info("Wrote the detections to %s and %s.", folder / RESULTS, folder / VOC_RESULTS)
     if truth.name.endswith(HOLDOUT):
         log.info("They cover the held-out images only: give pycocotools %s as the ground truth.", folder / TRUTH)

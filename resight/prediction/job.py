@@ -22,7 +22,7 @@ from resight.errors import UserError, log
 from resight.outputs import protected
 from resight.prediction.journal import LISTING, Journal, Record
 from resight.prediction.media import DRAWN, Source, decoded_bytes, find_sources, folder_name
-from resight.prediction.video import Frame, is_video, pyav, read_frames, writing_video
+from resight.prediction.video import Frame, has_pyav, is_video, pyav, read_frames, writing_video
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.threads import in_batches, prefetched
@@ -48,10 +48,8 @@ def annotate(
 ) -> None:
     """Write predictions.json and drawn copies to `out`. `job` holds all else that decides the results."""
     sources = find_sources(paths, out / CROPS if annotator.crop else None)
-    if is_video(sources[-1].file):
-        pyav()
-    journal = Journal(out, sources)
-    with protected([out / LISTING], paths), journal.opened(job, resume) as add, _stopping_cleanly():
+    journal, alone = Journal(out, sources), annotator.crop is not None
+    with protected([out / LISTING], paths), journal.opened(job, resume, alone) as add, _stopping_cleanly():
         waiting = journal.waiting(sources)
         if done := len(sources) - len(waiting):
             log.info("Resuming, with %s done and %s to do.", counted(done, "file"), f"{len(waiting):,}")
@@ -60,7 +58,7 @@ def annotate(
         try:
             work.images([source for source in mine if not is_video(source.file)])
             for source in mine:
-                if is_video(source.file):
+                if is_video(source.file) and has_pyav():
                     work.video(source)
         except (KeyboardInterrupt, SystemExit):
             if distributed.rank() == 0 and any("error" not in record for record in journal.records()):
@@ -70,6 +68,8 @@ def annotate(
         distributed.gather(None)
         if distributed.rank() == 0:
             _finish(annotator, journal)
+    if waiting and is_video(waiting[-1].file):
+        pyav(waiting[-1].file)  # last, so that a clip among photos costs only its own results
 
 
 def _finish(annotator: Annotator, journal: Journal) -> None:
@@ -81,7 +81,9 @@ def _finish(annotator: Annotator, journal: Journal) -> None:
             kinds["frame" if "frame" in record else "image"] += 1
     if not kinds:
         journal.finish()
-        raise UserError(errors[0])
+        if errors:
+            raise UserError(errors[0])
+        return
     for error in errors:
         log.warning("%s", error)
     journal.write_listing()

@@ -38,8 +38,11 @@ class Journal:
         self._begun = Counter[str]()  # frames of each video
 
     @contextmanager
-    def opened(self, job: Mapping[str, Any], resume: bool) -> Iterator[Callable[[Record], None]]:
-        """Yield the function that adds a record. `job` holds all that decides the results."""
+    def opened(self, job: Mapping[str, Any], resume: bool, alone: bool) -> Iterator[Callable[[Record], None]]:
+        """Yield the function that adds a record. `job` holds all that decides the results.
+
+        A job that needs the folder `alone` makes a data set, in which another job's files would pass for its own.
+        """
         hidden, described = self.out / RECORDS, json.dumps(job, sort_keys=True, default=str)
         job_file, first = hidden / "job.json", distributed.rank() == 0
         try:
@@ -48,7 +51,7 @@ class Journal:
                 if first:
                     stack.enter_context(filelock.FileLock(hidden / "lock", blocking=False))
                 same = job_file.is_file() and job_file.read_text() == described
-                self._require_free(same, resume)
+                self._require_free(same, resume, alone)
                 attempt = 1 + max((_attempt(path) for path in self._files()), default=0)
                 distributed.gather(None)  # all have looked before one writes
                 if first and not (same and resume):
@@ -66,12 +69,12 @@ class Journal:
         except OSError as error:
             raise UserError(f"{self.out}: cannot be written: {error.strerror}. Mend that, and add --resume.") from None
 
-    def _require_free(self, same_job: bool, resume: bool) -> None:
+    def _require_free(self, same_job: bool, resume: bool, alone: bool) -> None:
         unfinished = any(path.stat().st_size for path in self.out.glob(JOURNALS))
-        if not same_job and (unfinished or (self.out / LISTING).exists()):
+        if not same_job and (unfinished or ((resume or alone) and (self.out / LISTING).exists())):
             raise UserError(
-                f"{self.out / LISTING}: holds the results of other sources, models or options, which would be lost. "
-                "Choose another --out."
+                f"{self.out}: holds the {'unfinished ' * unfinished}results of other sources, models or options. "
+                "Choose another --out, or give those of that job."
             )
         if unfinished and not resume:
             raise UserError(f"{self.out}: holds an unfinished job. Add --resume to finish it, or choose another --out.")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from importlib import import_module
+from importlib.util import find_spec
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,11 +36,14 @@ def is_video(name: str) -> bool:
     return name.lower().endswith(VIDEO_SUFFIXES)
 
 
-def pyav() -> Any:
-    try:
-        return import_module("av")
-    except ImportError:
-        raise UserError('Video needs the video extra. In Resight\'s checkout, run: pip install ".[video]"') from None
+def has_pyav() -> bool:
+    return find_spec("av") is not None
+
+
+def pyav(video: str | Path) -> Any:
+    if not has_pyav():
+        raise UserError(f"{video}: videos are not read without PyAV, Resight's video extra. Run: pip install av")
+    return import_module("av")
 
 
 def read_frames(path: Path) -> Iterator[Frame]:
@@ -49,7 +53,7 @@ def read_frames(path: Path) -> Iterator[Frame]:
 
 
 def _decoded(path: Path) -> Iterator[Frame]:
-    av, number, time, duration, first, reached = pyav(), 0, 0.0, 0.0, None, 0.0
+    av, number, time, duration, first, reached = pyav(path), 0, 0.0, 0.0, None, 0.0
     try:
         # An absolute path, which FFmpeg cannot mistake for a URL.
         with av.open(str(path.resolve())) as file:
@@ -91,7 +95,7 @@ def camera_frames(index: int) -> Iterator[np.ndarray]:
 @contextmanager
 def writing_video(path: Path) -> Iterator[Callable[[Frame], None]]:
     """H.264 in MP4, which browsers play. The file appears only when it is whole, and not at all without a frame."""
-    av, durations = pyav(), dict[int, int]()
+    av, durations = pyav(path), dict[int, int]()
     file: Any = None
     stream: Any = None
 

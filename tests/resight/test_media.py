@@ -77,14 +77,30 @@ def test_a_strip_too_long_for_jpeg_is_drawn_at_its_size(tmp_path):
     assert image_size(tmp_path / "out/strip.drawn.png") == (100, 70_000)
 
 
-def test_another_job_does_not_replace_earlier_results(greys, tmp_path):
+def test_another_job_keeps_earlier_results_and_never_mixes_with_them(greys, tmp_path):
+    out, cropping = tmp_path / "out", annotator()._replace(crop=lambda image, _: [("a", image)])
     for _ in range(2):
-        annotate(annotator(), [greys], tmp_path / "out", {"model": 1})
-    before = listing(tmp_path / "out")
-    for resume in False, True:
+        annotate(annotator(), [greys], out, {"model": 1})
+    before = listing(out)
+    for other, resume in (annotator(), True), (cropping, False):
         with pytest.raises(UserError, match="results of other"):
-            annotate(annotator(), [greys / "00.png"], tmp_path / "out", {"model": 2}, resume)
-    assert listing(tmp_path / "out") == before
+            annotate(other, [greys / "00.png"], out, {"model": 2}, resume)
+    assert listing(out) == before
+    annotate(annotator(), [greys / "00.png"], out, {"model": 2})
+    assert listing(out) == before[:1] and listing(out / ".resight/earlier-1") == before
+
+
+def test_without_the_video_extra_the_images_are_done_and_the_video_is_named(greys, tmp_path, monkeypatch):
+    video, out = write_video(greys / "clip.mkv", [0, 40]), tmp_path / "out"
+    with monkeypatch.context() as without:
+        without.setitem(sys.modules, "av", None)
+        annotate(annotator(), [greys / "00.png"], tmp_path / "image", {})
+        for source in video, greys:
+            with pytest.raises(UserError, match="clip.mkv: .* pip install av"):
+                annotate(annotator(), [source], out, {})
+    assert len(listing(out)) == 30
+    annotate(annotator(seen := []), [greys], out, {}, resume=True)
+    assert len(seen) == 2 and len(listing(out)) == 32
 
 
 def test_a_killed_job_resumes_where_it_was_and_redoes_what_has_changed(greys, tmp_path):

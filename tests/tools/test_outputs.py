@@ -14,6 +14,8 @@ from resight.errors import UserError
 from resight.files import write_text
 from resight.outputs import protected
 
+RELEASES = Path(__file__).parents[1] / "releases"
+
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
@@ -83,6 +85,31 @@ def test_no_command_replaces_a_file_that_is_not_its_own(tool, name, arguments, m
     words = {"MODEL": model(scenes), "DATA": scenes}
     assert name in refused(tool, *(words.get(word, word) for word in arguments.split()))
     assert (tmp_path / name).read_text() == mine
+
+
+def test_nor_does_the_python_call(model, scenes, tmp_path):
+    (tmp_path / "results.json").write_text(mine := '[{"image_id":1}]')
+    with pytest.raises(UserError, match="results.json: exists"):
+        detection.evaluate(model(scenes), scenes, results=tmp_path)
+    assert (tmp_path / "results.json").read_text() == mine
+
+
+def test_results_without_records_as_earlier_releases_left_them_are_kept_and_replaced(tmp_path):
+    run, data = RELEASES / "0.3.0/fpn", RELEASES / "data/boxes"
+    summary("--model", run, "--data", data, "--out", ".")
+    check_data.main(["--data", str(data), "--json", "check.json", "--out", "check.html"])
+    shutil.copy(run / "model.onnx", ".")
+    Path("predictions.json").write_text(json.dumps([{"file": "a.jpg", "boxes": []}]))
+    for name in "a.drawn.jpg", "submission.csv":
+        Path(name).write_text(name)
+    for other in *tmp_path.rglob(".resight"), tmp_path / "truth.coco":
+        shutil.rmtree(other) if other.is_dir() else other.unlink()
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*") if path.stat().st_size}
+    for path in sorted(before, key=lambda path: path.parent == tmp_path):
+        with protected([path]):
+            write_text(path, "new")
+    assert len(before) > 9
+    assert all(next(path.parent.glob(f".resight/*/{path.name}")).read_bytes() == it for path, it in before.items())
 
 
 def test_results_for_a_held_out_part_score_the_same_here_and_in_pycocotools(trained_detector, scenes, tmp_path):
