@@ -6,8 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from classification.audit import audit
 from classification.config import TrainConfig
 from classification.data import DataSet, Split
+from classification.inference.classifier import Classifier
 from classification.model import framing_of
 from classification.training import augmentation
 from classification.training.defaults import resolve
@@ -23,8 +25,10 @@ from resight.runtime.devices import Runtime
 SAMPLES = 24
 
 
-def check_data(data: Path, split: str | None = None, reading: LabelOptions = AS_STATED) -> DataCheck:
-    """Decode every image of one split, or of all."""
+def check_data(
+    data: Path, split: str | None = None, reading: LabelOptions = AS_STATED, model: Classifier | None = None
+) -> DataCheck:
+    """Decode every image of one split, or of all. With a model, also rank the labels that are likely to be wrong."""
     dataset = DataSet(data, reading)
     splits, problems = ([dataset.for_scoring(split)], []) if split else _readable_splits(dataset)
     classes = list(dict.fromkeys(name for part in splits for name in part.classes))
@@ -44,7 +48,8 @@ def check_data(data: Path, split: str | None = None, reading: LabelOptions = AS_
         for part in splits
     }
     sizes = np.array([image.size for image in decoded.values()]).reshape(-1, 2)
-    readable = training.select(np.array([file in decoded for file in files[training.name]]))
+    usable = {part.name: part.select(np.array([file in decoded for file in files[part.name]], bool)) for part in splits}
+    readable = usable[training.name]
     fates = {
         "used": len(decoded),
         "left out, being unreadable": len({file for listed in files.values() for file in listed}) - len(decoded),
@@ -61,6 +66,7 @@ def check_data(data: Path, split: str | None = None, reading: LabelOptions = AS_
         problems=problems,
         account={"images": {fate: count for fate, count in fates.items() if count}},
         sections=[Section("Image sizes", "", [common_sizes(sizes)]), *([_samples(readable)] if len(readable) else [])],
+        audit=audit(model, list(usable.values())) if model else None,
     )
 
 

@@ -11,6 +11,9 @@ from detection.data.annotations import concatenate
 from detection.data.formats import FORMATS
 from detection.data.images import read_annotated
 from detection.data.tolerant import read_despite_faults, unmentioned_images
+from detection.evaluation.audit import audit
+from detection.evaluation.running import check_classes
+from detection.inference.detector import Detector
 from detection.training.augmentation import Augmenter
 from detection.training.geometry import object_shapes, object_sides
 from detection.training.presets import choose_start, resolve
@@ -33,8 +36,10 @@ COVERED_IOU = 0.5
 IGNORED_COLOUR = (190, 196, 208)
 
 
-def check_data(data: Path, split: str | None = None, reading: ReadingOptions = AS_STATED) -> DataCheck:
-    """Decode every image of one split, or of all."""
+def check_data(
+    data: Path, split: str | None = None, reading: ReadingOptions = AS_STATED, model: Detector | None = None
+) -> DataCheck:
+    """Decode every image of one split, or of all. With a model, also rank the labels that are likely to be wrong."""
     splits, problems = ([read_split(data, split, reading=reading)], []) if split else read_despite_faults(data, reading)
     problems += [problem for part in splits for problem in part.problems]
     read, splits = splits, [part for part in splits if len(part)]
@@ -42,6 +47,8 @@ def check_data(data: Path, split: str | None = None, reading: ReadingOptions = A
         cause = ": ".join(problems[0]) if problems else ""
         raise UserError(f"{data}: has no usable image. {cause}" if read or not cause else cause)
     whole = concatenate(splits)
+    if model:
+        check_classes(model.classes, whole, "so their labels are not checked")
     decoded, faults = decode_all(whole.files.tolist(), lambda index: read_annotated(whole, index))
     listed = {part.name: part.files.tolist() for part in splits if not part.name.endswith(UNLISTED)}
     problems += faults + copies_across_splits(listed, decoded)
@@ -74,7 +81,16 @@ def check_data(data: Path, split: str | None = None, reading: ReadingOptions = A
         account=_account(read, set(decoded), [] if split else unmentioned_images(data, read)),
         sections=sections,
         figures=figures,
+        audit=audit(model, _labelled(data, splits, set(decoded))) if model else None,
     )
+
+
+def _labelled(data: Path, splits: list[Annotations], decoded: set[str]) -> Annotations:
+    """The readable images, but for those of splits without labels, in which every object would count as missed."""
+    parts = [part.subset(np.array([file in decoded for file in part.files.tolist()])) for part in splits]
+    if not (parts := [part for part in parts if part.labelled and len(part.boxes)]):
+        raise UserError(f"{data}: has no readable image with a box for --model to check. Leave --model out.")
+    return concatenate(parts)
 
 
 def _account(splits: list[Annotations], decoded: set[str], unmentioned: list[str]) -> Account:

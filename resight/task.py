@@ -28,7 +28,8 @@ class Task(Protocol):
 
     def owns(self, weights: Weights) -> bool: ...
 
-    def check(self, data: Path, split: str | None, reading: Any) -> DataCheck: ...
+    def check(self, data: Path, split: str | None, reading: Any, model: Any = None) -> DataCheck:
+        """`model` is what `load` returns."""
 
     def train(self, config: Any) -> Any: ...
 

@@ -56,7 +56,7 @@ def relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
     return np.array([-1 if place is None else place for place in match_classes(names, known)])
 
 
-def check_classes(classes: Sequence[str], truth: Annotations) -> None:
+def check_classes(classes: Sequence[str], truth: Annotations, outcome: str = "and scores 0 there") -> None:
     """Refuse a split that has none of a model's classes, and warn of those that the model lacks."""
     places = match_classes(classes, truth.classes)
     if all(place is None for place in places):
@@ -65,4 +65,4 @@ def check_classes(classes: Sequence[str], truth: Annotations) -> None:
             f"{', '.join(truth.classes[:5])}. Use the same names on both sides."
         )
     if unknown := [truth.classes[label] for label in np.unique(truth.labels).tolist() if label not in places]:
-        log.warning("The model doesn't know %s, and scores 0 there.", ", ".join(unknown))
+        log.warning("The model doesn't know %s, %s.", ", ".join(unknown), outcome)

@@ -18,6 +18,7 @@ from resight.data.account import Account, describe
 from resight.data.near_duplicates import near_duplicates
 from resight.data.similarity import thumbnail
 from resight.data.splits import role_of
+from resight.data.suspects import Audit
 from resight.errors import Problem, UserError
 from resight.report.page import Section, Table, counted, write_page
 from resight.report.sections import count_bars, problem_section
@@ -55,11 +56,14 @@ class DataCheck:
     sections: Sequence[Section]
     """The task's own part of the page."""
     figures: dict[str, str] = field(default_factory=dict)
+    audit: Audit | None = None
+    """What a model makes of the labels, if one was given."""
 
     def as_json(self) -> dict[str, Any]:
         problems = [problem._asdict() for problem in self.problems]
         counts = {"images": self.images, "classes": self.classes, "splits": self.splits, "account": self.account}
-        return counts | {"problems": problems}
+        suspects = {"suspects": [suspect._asdict() for suspect in self.audit.suspects]} if self.audit else {}
+        return counts | {"problems": problems} | suspects
 
     def print(self) -> None:
         rows, title = list(self.classes.items()), "Class"
@@ -68,8 +72,9 @@ class DataCheck:
         print_table(["Split", "Images"], self.splits.items())
         print_table([title, self.unit], rows)
         # Not a table, which would fold the paths.
-        for file, message in self.problems:
-            print(f"{file}: {message.removeprefix(f'{file}: ')}".encode(errors="backslashreplace").decode())
+        lines = [f"{file}: {message.removeprefix(f'{file}: ')}" for file, message in self.problems]
+        for line in lines + (self.audit.lines() if self.audit else []):
+            print(line.encode(errors="backslashreplace").decode())
         print(*describe(self.account), sep="\n")
         for name, value in self.figures.items():
             print(f"{name}: {value}")
@@ -78,6 +83,8 @@ class DataCheck:
     def write_page(self, path: Path) -> None:
         totals = {"Problems": len(self.problems), "Images": self.images, "Classes": len(self.classes)}
         totals[self.unit] = sum(self.classes.values())
+        suspects = [self.audit.section()] if self.audit else []
+        totals |= {"Suspect labels": len(self.audit.likely)} if self.audit else {}
         by_split = self.classes_by_split if len(self.splits) > 1 else {}
         rows = list(zip(self.classes, count_bars(self.classes.values()), *by_split.values(), strict=True))
         classes = Section("Classes", "", [Table(("Class", self.unit, *by_split), rows)])
@@ -87,7 +94,7 @@ class DataCheck:
             "Data check",
             f"{self.kind} data in {self.data}. Images by split: {splits}. {' '.join(describe(self.account))}",
             {name: f"{count:,}" for name, count in totals.items()} | self.figures,
-            [problem_section(self.problems), classes, *self.sections],
+            [problem_section(self.problems), *suspects, classes, *self.sections],
         )
 
 

@@ -47,7 +47,8 @@ def test_a_detector_learns_from_scratch_and_its_file_scores_the_same(trained_det
 def test_a_run_keeps_what_compare_needs(trained_detector):
     run, trained = trained_detector
     (shown,) = compare([run]).as_json()["experiments"]
-    assert shown["per_class"] == pytest.approx(trained.evaluation.per_class, abs=1e-6)
+    scored = {name: score for name, score in trained.evaluation.per_class.items() if score is not None}
+    assert shown["per_class"] == pytest.approx(scored, abs=1e-6)
     assert shown["milliseconds_per_image"] > 0 and shown["hardware"].startswith("cpu")
 
 
