@@ -14,7 +14,7 @@ from detection.data.sheet import Format, Sheet
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.data.tree import PLAIN_FOLDERS, Tree, split_path, stem_of
-from resight.errors import Problem, log
+from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
 
 
@@ -106,9 +106,24 @@ def _merge_repeated_images(sheet: Sheet, homes: list[str]) -> list[int]:
             message = f"image listed more than once, and given the boxes of each: again in {sheet.origins[image]}"
             sheet.problems.append((first, Problem(file or "", message)))
     if merged:
+        _refuse_rival_exports(sheet, merged)
         sheet.owners = [merged.get(owner, owner) for owner in sheet.owners]
         sheet.problems = [(merged.get(image, image), problem) for image, problem in sheet.problems]
     return list(firsts.values())
+
+
+def _refuse_rival_exports(sheet: Sheet, merged: dict[int, int]) -> None:
+    """Files may each hold some of the classes. Two that draw one class differently are an older and a newer export."""
+    drawn = defaultdict[int, dict[object, set[object]]](lambda: defaultdict(set))
+    for owner, label, numbers in zip(sheet.owners, sheet.labels, sheet.numbers, strict=True):
+        drawn[owner][label].add(tuple(numbers))
+    for image, first in merged.items():
+        ours, theirs = drawn[image], drawn[first]
+        if sheet.origins[image] != sheet.origins[first] and any(ours[it] != theirs[it] for it in ours.keys() & theirs):
+            raise UserError(
+                f"{sheet.origins[image]}: gives {sheet.names[image]} other boxes than {sheet.origins[first]} does. "
+                "Remove the older file, or give the newer one as the data."
+            )
 
 
 def _root_of(folder: Path) -> Path:

@@ -11,13 +11,14 @@ from detection.data.account import UNLISTED
 from detection.data.annotations import Annotations
 from detection.data.class_lists import TEXT_LISTS, Classes, listed_classes, settle_classes
 from detection.data.classes import VOC_CLASSES
+from detection.data.formats import FORMATS
 from detection.data.layout import Source, by_split, without_copied_val
 from detection.data.repair import repair
 from detection.data.sheet import Format, Sheet
 from detection.data.split_lists import Lists
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, role_of
-from resight.data.tree import Tree, head, some_of, split_path
+from resight.data.tree import Tree, head, some_of, split_path, stem_of
 from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
 from resight.prediction.media import is_drawn
@@ -53,6 +54,8 @@ class PerImageSet:
         return Source(self.path, {name: partial(self.read, name, group) for name, group in self.groups.items()})
 
     def read(self, name: str, group: list[int], need_images: bool) -> Annotations:
+        foreign = [self._in_other_formats[index] for index in group if index in self._in_other_formats]
+        group = [index for index in group if index not in self._in_other_formats]
         if self.format.background:  # YOLO's classes are listed, so the other splits' files need not be read
             sheet = self._parse(self.entries[index] for index in group)
             sheet.classes = self._listed_classes
@@ -62,9 +65,24 @@ class PerImageSet:
         if role_of(name) == "test" and self.format.name == "voc" and sum(sheet.annotated) < len(sheet) / 2:
             sheet = self._parse(self.entries[index]._replace(file=None) for index in group)
             sheet.classes = self._whole.classes or dict(enumerate(VOC_CLASSES, 1))
+        sheet.problems += [(0, problem) for problem in foreign]
         if name == next(iter(self.groups)):
             sheet.problems += [(0, problem) for problem in self.problems]
         return repair(sheet, name, self.path, need_images)
+
+    @cached_property
+    def _in_other_formats(self) -> dict[int, Problem]:
+        """By entry. LabelImg changes format at one click, and such an image must not pass for background."""
+        bare = {it.image: index for index, it in enumerate(self.entries) if it.image and not it.file}
+        stems, found = set(map(stem_of, bare)), {}
+        for other in (it for it in FORMATS.values() if it.per_image and it.suffixes != self.format.suffixes):
+            files = [it for it in self.tree.files(*other.suffixes) if stem_of(it) in stems]
+            files = [it for it in files if not PREDICTIONS.search(it) and other.recognises(it, head(it))]
+            for file, image in zip(files, locate(files, bare, by_stem=True) if files else (), strict=True):
+                if image:
+                    why = f"being annotated in another format: {file} is {other.title}. Save it as {self.format.title}"
+                    found[bare[image]] = Problem(image, f"image left out, {why}")
+        return found
 
     @cached_property
     def _whole(self) -> Sheet:

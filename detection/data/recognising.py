@@ -13,10 +13,10 @@ from detection.data.per_image import PREDICTIONS, PerImageSet, UnmatchedError
 from detection.data.sheet import Format
 from detection.data.split_lists import config_lists, folder_lists, image_sets, is_list_folder, read_list, root_of_lists
 from resight.data.archives import unpacked
-from resight.data.splits import WHOLE
+from resight.data.splits import WHOLE, role_of
 from resight.data.tables import RESULTS, TABLE_SUFFIXES
 from resight.data.tree import PLAIN_FOLDERS, Tree, head, some_of, split_path
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.reading import AS_STATED, ReadingOptions
 
 
@@ -29,7 +29,7 @@ def open_sources(data: Path, reading: ReadingOptions = AS_STATED) -> list[Source
         sources, unread = _open_file(path.parent.resolve() / path.name, reading), [str(data)]
     elif not (sources := find_imagenet(path.resolve(), reading)):
         sources = find_sources(tree := Tree(path.resolve()), reading)
-        unread = [] if sources else tree.box_files() or tree.data_files()
+        unread = [] if sources else list(tree.box_files()) or tree.data_files()
     if sources:
         return sources
     cause = f"cannot read the annotations in {some_of(unread)}" if unread else "holds no annotations"
@@ -46,25 +46,35 @@ def has_annotations(data: Path) -> bool:
         return True
     tree = Tree(path.resolve())
     is_only_config = not tree.images() and tree.files(".yaml", ".yml")
-    return bool(is_only_config or next(_formats_in(tree), None) or tree.box_files())
+    # Any line of numbers looks like YOLO's, so those files count only if they may concern the images.
+    return bool(is_only_config or any(tree.box_files()) or any(it is not yolo.FORMAT for it in _formats_in(tree)))
 
 
 def find_sources(tree: Tree, reading: ReadingOptions) -> list[Source]:
-    """Those of the first format that the folder's layout fits."""
+    """Those of the first format that the folder's layout fits, unless a later one has its splits and more."""
     if config := _config_in(tree):
         return [_open_config(tree.root, config, tree, reading)]
-    unmatched = None
+    wanted = {role_of(tree.split_of(image)) for image in tree.images()} & {"train", "val"}
+    best, covered, unmatched = list[Source](), set[str | None](), None
     for format in _formats_in(tree):
         try:
-            sources = _open_folder(tree, format, reading)
-        except UnmatchedError as error:
+            sources = [it for it in _open_folder(tree, format, reading) if it.splits.keys() - {UNLISTED}]
+        except UserError as error:
+            if not (best or isinstance(error, UnmatchedError)):
+                raise
             unmatched = unmatched or error
-        else:
-            if sources := [source for source in sources if source.splits.keys() - {UNLISTED}]:
-                return sources
-    if unmatched:
+            continue
+        roles = {role_of(name) for source in sources for name in source.splits if name != UNLISTED}
+        if not best or roles > covered:
+            best, covered = sources, roles
+        elif lost := (roles - covered) & wanted:
+            message = "%s: its %s split is in another format, %s, and is not read. Convert it to that of the rest."
+            log.warning(message, tree.root, min(map(str, lost)), format.title)
+        if best and (None in covered or wanted <= covered):
+            break
+    if unmatched and not best:
         raise unmatched
-    return []
+    return best
 
 
 def _formats_in(tree: Tree) -> Iterator[Format]:

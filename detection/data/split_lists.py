@@ -5,6 +5,7 @@ A split is a list of images. One that is listed but not found keeps the name tha
 
 import os
 import re
+from glob import escape
 from pathlib import Path
 from typing import Any
 
@@ -96,12 +97,13 @@ def _listed_images(lines: list[str], file: Path, images: list[str]) -> list[str 
 
 
 def config_lists(file: Path, config: dict[str, Any], tree: Tree) -> Lists:
-    images, lists, taken = tree.images(), {}, dict[Path, str]()
+    images, lists = tree.images(), {}
     for name, value in config.items():
         if not role_of(name) or not value or value in ("null", "~"):
             continue
         entries = [str(entry).replace("\\", "/") for entry in (value if isinstance(value, list) else [value])]
         targets = [_as_written(file, config, entry) or _guessed(file, entry) for entry in entries]
+        taken: dict[Path, str] = {}
         for entry, place in zip(entries, targets, strict=True):
             # A guess must not put one folder in the place of two.
             if place and taken.setdefault(place, entry) != entry and role_of(name) == "train":
@@ -126,7 +128,11 @@ def _guessed(file: Path, entry: str) -> Path | None:
     ends = [parts[start:] for start in range(len(parts)) if start == 0 or parts[start:] != ["images"]]
     if role_of(parts[-2] if len(parts) > 1 else "") is None and parts[-1:] == ["images"]:
         ends.append(["images"])
-    place = _first_existing([file.parent.joinpath(*end) for end in ends])
+    # On Windows and macOS, where it may have been written, letter case does not matter.
+    alike = (
+        path for end in ends if end for path in sorted(file.parent.glob(escape("/".join(end)), case_sensitive=False))
+    )
+    place = _first_existing([file.parent.joinpath(*end) for end in ends]) or next(alike, None)
     if place and place != file.parent.joinpath(*parts):
         log.info("%s: '%s' does not exist, so %s is read in its place.", file, entry, place)
     return place

@@ -17,11 +17,11 @@ MAX_TITLE_LINES = 20
 # The names of columns as `key_of` spells them, likeliest first.
 IMAGE_COLUMNS = (
     *("filename", "filepath", "imagepath", "imgpath", "imagename", "imgname", "imagefile", "imagefilename"),
-    *("filenames", "filepaths", "file", "path", "image", "img", "imageid", "imgid", "fname", "frame"),
+    *("filenames", "filepaths", "file", "path", "image", "img", "imageid", "imgid", "imageurl", "fname", "frame"),
 )
 LABEL_COLUMNS = (
     *("classname", "categoryname", "class", "label", "labelname", "category", "labels", "classes"),
-    *("species", "breed", "classid", "categoryid", "labelid", "target", "diagnosis", "name", "type"),
+    *("species", "breed", "classid", "categoryid", "labelid", "target", "diagnosis", "choice", "name", "type"),
 )
 SPLIT_COLUMNS = ("split", "subset", "set", "dataset")
 RESULTS = re.compile(r"(?<![a-z])(preds?|predictions?|submission)(?![a-z])", re.I)

@@ -6,6 +6,7 @@ Paths are strings here: a data set has hundreds of thousands, and `Path` objects
 import os
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -28,8 +29,10 @@ _BOX_SIGNS = {
     + rb'[\w-]{0,20}"\s*:',
     (".xml",): rb"(?i)<(box|" + _BOX + rb")",
     (".csv", ".tsv"): rb"(?i)\A.*" + _BOX,
-    (".txt",): rb"(?m)(^|\.jpg |\.png )(-?\d[\d.]*[ ,]+){3}-?\d",
+    (".txt",): rb"(?m)(^|^[A-Za-z][\w -]{0,40} |\.jpg |\.png )(-?\.?\d[\d.eE+-]*[ \t,]+){3}-?\.?\d",
 }
+_LABELS = re.compile("label|annot", re.I)
+_OF_IMAGES = re.compile(rb"(?i)box|image|img|file|frame|\.(jpe?g|png|bmp|tif|webp)")
 _BINARY_SUFFIXES = (".tfrecord", ".record", ".parquet", ".arrow", ".mat", ".xlsx", ".xls", ".ods", ".zip")
 
 
@@ -56,15 +59,16 @@ class Tree:
         files = self.files(*chain.from_iterable(_BOX_SIGNS), *_BINARY_SUFFIXES)
         return [file for file in files if not _PROSE.match(split_path(file)[1])]
 
-    def box_files(self) -> list[str]:
-        """Those that speak of boxes or outlines, in any format."""
-        signs = (
-            (file, sign)
-            for file in self.data_files()
-            for kind, sign in _BOX_SIGNS.items()
-            if file.lower().endswith(kind)
-        )
-        return [file for file, sign in signs if re.search(sign, head(file)[:100_000])]
+    def box_files(self) -> Iterator[str]:
+        """Those that speak of boxes or outlines, in any format. Beside folders of classes, they must concern images."""
+        images = self.images()
+        folders, stems = {split_path(image)[0] for image in images}, set(map(_first_part, images))
+        for file in self.data_files():
+            signs = [sign for kind, sign in _BOX_SIGNS.items() if file.lower().endswith(kind)]
+            if signs and re.search(signs[0], content := head(file)[:100_000]):
+                among_labels = split_path(file)[0] in folders or _LABELS.search(file[len(str(self.root)) :])
+                if len(folders) < 2 or among_labels or _first_part(file) in stems or _OF_IMAGES.search(content):
+                    yield file
 
     def split_of(self, file: str) -> str:
         """The split that a file's folders name, as in train/images/, images/train/ or obj_train_data/."""
@@ -101,6 +105,10 @@ def split_path(path: str) -> tuple[str, str]:
 
 def stem_of(path: str) -> str:
     return split_path(path)[1].rsplit(".", 1)[0]
+
+
+def _first_part(path: str) -> str:
+    return split_path(path)[1].partition(".")[0].lower()
 
 
 def some_of(files: list[str]) -> str:

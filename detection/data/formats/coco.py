@@ -34,6 +34,7 @@ class _Object(msgspec.Struct, gc=False):
     area: float | None = None
     iscrowd: bool | float | None = False
     attributes: Any = None
+    bbox_mode: Any = None  # Detectron2's: 0 says that the bbox is corners
 
 
 class _Mask(msgspec.Struct):
@@ -87,6 +88,8 @@ def parse(file: str, sheet: Sheet) -> None:
         numbers, marks = item.bbox, CROWD if item.iscrowd else 0
         if not numbers or len(numbers) != 4:
             numbers, marks = _around_segmentation(item, row, sheet), marks | OUTLINE
+        elif item.bbox_mode == 0:
+            marks |= OUTLINE
         elif isinstance(item.attributes, dict) and _is_angle(degrees := item.attributes.get("rotation")):
             x, y, width, height = numbers  # CVAT exports the box unturned
             xs, ys = around_box(x, y, x + width, y + height, degrees)  # type: ignore[arg-type]

@@ -20,7 +20,7 @@ EXPECTED = 'a file_name, and objects such as {"bbox": [[x, y, width, height]], "
 class _Columns(msgspec.Struct, gc=False):
     """All of an image's objects, or one of them where they come as a list."""
 
-    bbox: list[_Box | float] = []
+    bbox: list[_Box | float]
     category: list[int | str] | int | str | None = None
     categories: list[int | str] | None = None
     label: list[int | str] | int | str | None = None

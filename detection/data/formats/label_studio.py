@@ -102,7 +102,14 @@ def _from_flat(rows: list[dict[str, Any]], file: str) -> list[_Task]:
     for place, row in enumerate(rows):
         regions = [it for cell in row.values() if isinstance(cell, list) for it in cell if isinstance(it, dict)]
         values = convert(regions, list[_Value], file, EXPECTED)
-        results = [_Result(value, None, value.original_width, value.original_height) for value in values]
+        # These exports drop the ids, so only its place tells that a shape and its label are one region.
+        apart = not all(value.classes for value in values)
+        results = [
+            _Result(
+                it, str((it.x, it.y, it.width, it.points)) if apart else None, it.original_width, it.original_height
+            )
+            for it in values
+        ]
         task = tasks.setdefault(str(row.get("id", place)), _Task(row))
         if results or row.get("annotation_id"):
             task.annotations.append(_Annotation(results, updated_at=str(row.get("updated_at", ""))))

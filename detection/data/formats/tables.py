@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 
+from detection.data.classes import id_key
 from detection.data.sheet import CROWD, DIFFICULT, Format, Sheet
 from resight.data.tables import (
     IMAGE_COLUMNS,
@@ -35,7 +36,10 @@ BOX_COLUMNS: dict[str, BoxFormat] = {
     "bbox": "xywh",  # one cell, as in "[12, 30, 8, 8]"
 }
 FILE_COLUMNS = (*IMAGE_COLUMNS, "name", "id")
-RETINANET = ["path", "x1", "y1", "x2", "y2", "class"]  # which has no header
+WITHOUT_HEADER = (
+    ["path", "x1", "y1", "x2", "y2", "class"],  # keras-retinanet
+    ["class", "x", "y", "w", "h", "path", "imagewidth", "imageheight"],  # early makesense.ai
+)
 MARK_COLUMNS = {"isgroupof": CROWD, "iscrowd": CROWD, "difficult": DIFFICULT}
 
 
@@ -48,7 +52,7 @@ def recognises(file: str, head: bytes) -> bool:
 def parse(file: str, sheet: Sheet) -> None:
     if (table := Table.find(file, _begins_table)) is None:
         raise sheet.fault("should have the columns filename, class, xmin, ymin, xmax and ymax.")
-    keys = table.keys if _box_columns(table.keys) else RETINANET
+    keys = _implied_header(table.keys) or table.keys
     names, image = _box_columns(keys), column_of(keys, FILE_COLUMNS) or 0
     is_open_images = _is_open_images(keys)
     box_format = "xyxyn" if is_open_images else BOX_COLUMNS[" ".join(names)]
@@ -57,27 +61,29 @@ def parse(file: str, sheet: Sheet) -> None:
     sheet.box_format = box_format
 
     others = [key if key not in names and place != image else "" for place, key in enumerate(keys)]
-    label, subset = column_of(others, LABEL_COLUMNS), column_of(others, SPLIT_COLUMNS)
+    likely = [key for key in others if key.endswith(("class", "label", "category", "type", "tag"))]
+    label, subset = column_of(others, (*LABEL_COLUMNS, *likely)), column_of(others, SPLIT_COLUMNS)
     if sheet.reading.label_field:
         label = table.header.index(label_field(file, table.header, sheet.reading.label_field))
+    has_ids = label is not None and keys[label].endswith("id")
     sides = [column_of(others, (f"image{side}", f"img{side}", side)) for side in ("height", "width")]
     flags = [(keys.index(key), mark) for key, mark in MARK_COLUMNS.items() if key in keys]
     box_cells, described = itemgetter(*map(keys.index, names)), _descriptions(Path(file)) if is_open_images else {}
     images: dict[str, int] = {}
-    for sheet.line, cells in table.rows(with_header=keys is RETINANET):
+    for sheet.line, cells in table.rows(with_header=keys in WITHOUT_HEADER):
         if (name := cells[image]) not in images:
             size = _numbers(["0" if side is None else cells[side] or "0" for side in sides], table, sheet)
             images[name] = sheet.image(name, size[0], size[1], "" if subset is None else cells[subset])
         sheet.current = images[name]
         texts = box_cells(cells) if len(names) == 4 else re.findall(r"[^\s,;()\[\]]+", box_cells(cells))
-        if any(texts):  # or else the row is for an image without objects
+        if not _is_background(texts, "" if label is None else cells[label]):
             if len(texts) != 4:
                 raise sheet.fault(f"the bbox is {box_cells(cells)!r}. It should be four numbers.")
             text = "object" if label is None else described.get(cells[label], cells[label])
             marks = 0
             for column, mark in flags:
                 marks |= mark if cells[column].lower() in ("1", "1.0", "true") else 0
-            sheet.box(text, _numbers(texts, table, sheet), marks)
+            sheet.box(id_key(text) if has_ids else text, _numbers(texts, table, sheet), marks)
     if label is None:
         unused = [title for title, key in zip(table.header, others, strict=True) if key]
         sheet.note(f"no column of classes, so all are called 'object': --label-field takes one of {unused}")
@@ -91,11 +97,23 @@ def _box_columns(keys: list[str]) -> list[str]:
     return next((names for names in map(str.split, BOX_COLUMNS) if set(names) <= set(keys)), [])
 
 
-def _begins_table(keys: list[str]) -> bool:
-    """Whether a row is a header with an image and a box, or keras-retinanet's first row. Keys have no punctuation."""
-    if len(keys) == len(RETINANET) and re.search(r"(jpe?g|png|bmp|tiff?|webp)$", keys[0]):
-        return all(key.isdecimal() for key in keys[1:5]) or not any(keys[1:])
-    return bool(_box_columns(keys)) and column_of(keys, FILE_COLUMNS) is not None
+def _begins_table(keys: list[str]) -> object:
+    return _implied_header(keys) or (_box_columns(keys) and column_of(keys, FILE_COLUMNS) is not None)
+
+
+def _implied_header(keys: list[str]) -> list[str] | None:
+    """Where the first row is already a box. Keys have no punctuation."""
+    for header in WITHOUT_HEADER:
+        is_image = len(keys) == len(header) and re.search(r"(jpe?g|png|bmp|tiff?|webp)$", keys[header.index("path")])
+        if is_image and (all(key.isdecimal() for key in keys[1:5]) or not any(keys[1:])):
+            return header
+    return None
+
+
+def _is_background(box: Sequence[str], label: str) -> bool:
+    """Whether a row only says that its image has no objects: by empty cells, NaN, or zeros without a class."""
+    blanks = ("", "nan", "na") if label else ("", "nan", "na", "0", "0.0")
+    return all(text.lower() in blanks for text in box)
 
 
 def _numbers(texts: Sequence[str], table: Table, sheet: Sheet) -> list[float]:

@@ -17,6 +17,9 @@ def recognises(file: str, head: bytes) -> object:
 
 def parse(file: str, sheet: Sheet) -> None:
     root = read_xml(file)
+    if root.find("object") is None:
+        for element in root.iter():
+            element.tag = element.tag.lower()
     if root.tag.lower() != "annotation" and root.find("object/bndbox") is None:
         sheet.image("", annotated=False)
         return sheet.note("file skipped, being no VOC annotation")
@@ -24,22 +27,23 @@ def parse(file: str, sheet: Sheet) -> None:
     sides = [(side, "" if size is None else size.findtext(side, "").strip()) for side in ("height", "width")]
     height, width = (sheet.number(text or "0", f"<{side}>") for side, text in sides)
     sheet.image(root.findtext("filename", "").strip(), height, width)
-    for element in root.findall("object"):
+    for element in root.iter("object"):
         _parse_object(element, sheet)
 
 
 def _parse_object(element: Element, sheet: Sheet) -> None:
     # Only direct children count: a <part> has a <name> and a <bndbox> too.
-    name, box = element.findtext("name", "").strip(), element.find("bndbox")
+    name, boxes = element.findtext("name", "").strip(), element.findall("bndbox")
     marks = FLAGS.get(difficult := element.findtext("difficult", "").strip().lower())
     if marks is None:
         raise sheet.fault(f"<difficult> is {difficult!r}. It should be 0 or 1.")
-    if name and box is not None:
-        x1, y1, x2, y2 = [sheet.number(box.findtext(tag), f"<{tag}>") for tag in CORNERS]
-        if degrees := _rotation(element):
-            sheet.outline(name, *around_box(x1 - 1, y1 - 1, x2, y2, degrees), marks)
-        else:
-            sheet.box(name, (x1, y1, x2, y2), marks)
+    if name and boxes:
+        for box in boxes:
+            x1, y1, x2, y2 = [sheet.number(box.findtext(tag), f"<{tag}>") for tag in CORNERS]
+            if degrees := _rotation(element):
+                sheet.outline(name, *around_box(x1 - 1, y1 - 1, x2, y2, degrees), marks)
+            else:
+                sheet.box(name, (x1, y1, x2, y2), marks)
     elif name and (points := element.findall("polygon/pt")):  # as MIT's LabelMe writes them
         xs, ys = ([sheet.number(point.findtext(axis), f"<{axis}>") for point in points] for axis in "xy")
         if element.findtext("deleted", "").strip() != "1":

@@ -32,12 +32,21 @@ def parse(file: str, sheet: Sheet, keypoints: bool = False) -> None:
             label, values = 0, []
         if len(values) < 4 or len(values) % 2 or not label.is_integer():
             raise sheet.fault(f"{line[:80]!r} should be 'class x y width height', or a class and a polygon.")
-        if len(values) == 4:
-            sheet.box(int(label), values)
+        if len(values) == 4 or _is_box_and_polygon(values):
+            sheet.box(int(label), values[:4])
         elif len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2} and 2 in values[6::3]:
             raise sheet.fault("has keypoints. Describe them with 'kpt_shape' in a data.yaml, or remove them.")
         else:
             sheet.outline(int(label), values[::2], values[1::2])
+
+
+def _is_box_and_polygon(values: list[float]) -> bool:
+    """Some converters write an object's box before its polygon."""
+    if len(values) < 10:
+        return False
+    (left, *_, right), (top, *_, bottom) = sorted(values[4::2]), sorted(values[5::2])
+    around = (left + right) / 2, (top + bottom) / 2, right - left, bottom - top
+    return all(abs(first - second) < 0.005 for first, second in zip(values, around, strict=False))
 
 
 def is_config(file: str) -> bool:

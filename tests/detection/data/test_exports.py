@@ -101,6 +101,9 @@ def test_tables_as_spreadsheets_save_them(writer, separator, tmp_path, found):
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name,image_width,image_height\nnut,8,4,32,16,a.jpg,128,96",
         'image_id,width,height,bbox,Species\na,128,96,"[8.0, 4.0, 32.0, 16.0]",nut',
         "images/a.jpg,8,4,40,20,nut\nimages/b.jpg,,,,,",
+        "nut,8,4,32,16,a.jpg,128,96",
+        "id,image_url,part_type,xmin,ymin,xmax,ymax\n1,s3://x/a.jpg,nut,8,4,40,20\n2,s3://x/b.jpg,NaN,NaN,NaN,NaN,NaN",
+        "filename,class,xmin,ymin,xmax,ymax\na.jpg,nut,8,4,40,20\nb.jpg,,0,0,0,0",
         "file,label,x_center,y_center,width,height\nC:\\parts\\a.jpg,nut,24,12,32,16",
         "filename,file_size,file_attributes,region_count,region_id,region_shape_attributes,region_attributes\n"
         'a.jpg,1,{},1,0,"{""name"":""rect"",""x"":8,""y"":4,""width"":32,""height"":16}","{""kind"":""nut""}"',
