@@ -17,6 +17,7 @@ from resight.errors import Problem, UserError, log
 from resight.files import file_checksum
 from resight.options.reading import LabelOptions
 from resight.prediction.scoring import Batches
+from resight.recipes import reading_of_run
 from resight.report.scorecard import Resamples, Scorecard
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -99,6 +100,7 @@ def evaluate(
 
     All of the model's classes compete, also where the data has only some of them.
     """
+    options = reading_of_run(model, data) | options
     dataset = DataSet(data, LabelOptions.taken_from(options))
     if isinstance(model, Classifier) and options:
         raise UserError(f"Give {', '.join(options)} to Classifier.load: this classifier is already loaded.")

@@ -1,5 +1,6 @@
 """Training options from a YAML file, a shipped recipe or a run that is being resumed."""
 
+import os
 from collections import Counter
 from importlib.resources import files
 from pathlib import Path
@@ -11,6 +12,7 @@ from resight.checkpoints.migrations import migrated_run
 from resight.errors import UserError
 from resight.files import read_bytes, read_yaml
 from resight.options import LoopOptions, flag, model_path
+from resight.options.reading import ReadingOptions
 from resight.options.training import BUDGETS
 
 CONFIG_FILE, DATA_FILE = "config.yaml", "fingerprints.msgpack"
@@ -50,6 +52,20 @@ def saved_options(run: Path) -> dict[str, Any]:
     """The options that the run in this folder was started with, and its "task"; none if there is no run."""
     path = run / CONFIG_FILE
     return (path.is_file() and migrated_run(_read_options(path), str(path))) or {}
+
+
+def reading_of_run(model: Any, data: str | os.PathLike[str]) -> dict[str, Any]:
+    """The options with which a model's run read this data. Other data, or a model outside its run, has none."""
+    first = model[0] if type(model) in (list, tuple) and model else model
+    source = getattr(first, "source", first)
+    if not (isinstance(source, str | os.PathLike) and (model_path(os.fspath(source)).parent / DATA_FILE).is_file()):
+        return {}
+    saved, path = saved_options(model_path(os.fspath(source)).parent), Path(data).expanduser().resolve()
+    roots = saved.get("data", [])
+    if not any(map(path.is_relative_to, roots if isinstance(roots, list) else [roots])):
+        return {}
+    fields = ReadingOptions.model_fields
+    return {name: value for name, value in saved.items() if name in fields and value != fields[name].default}
 
 
 def resumed[Config: LoopOptions](config: Config) -> Config | None:

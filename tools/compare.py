@@ -69,7 +69,7 @@ def _rescored(options: CompareOptions, runs: list[Run]) -> list[Run]:
 
     def rescored(run: Run, data: Path) -> Run:
         metric = {"metric": run.options["metric"]} if metrics == {run.options.get("metric")} else {}
-        task, models, chosen = find_task([str(run.folder)], given | metric)
+        task, models, chosen = find_task([str(run.folder)], given | metric, data)
         with tempfile.TemporaryDirectory() as unwanted:
             evaluation = task.evaluate(models, data, options.split, Path(unwanted), **chosen).evaluation
         if not evaluation.summary:

@@ -65,7 +65,7 @@ def main(config: Config) -> None:
     out = config.out or unused_path(Path("runs/evaluation"))
     if (out / "config.yaml").exists():
         raise UserError(f"{out}: holds a training run, whose report would be lost. Choose another --out.")
-    task, models, options = find_task(config.model, config.given_beyond(Inputs))
+    task, models, options = find_task(config.model, config.given_beyond(Inputs), config.data)
     results = [out / name for name in task.RESULT_FILES if models]
     with protected([config.json, out / "report.html", *results], [config.data, config.predictions, *config.model]):
         scored = task.evaluate(models, config.data, config.split, out, **options)

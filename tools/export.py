@@ -41,7 +41,7 @@ def main(config: Config) -> None:
     if config.int8 and not config.data:
         raise UserError("--int8 needs --data: it measures the network's activations on training images.")
     with protected([config.out], [config.model, config.data]):
-        task, (model,), options = find_task([config.model], config.given_beyond(Inputs))
+        task, (model,), options = find_task([config.model], config.given_beyond(Inputs), config.data)
         task.export(model, config.out, config.data, config.data if config.int8 else None, **options)
 
 

@@ -3,6 +3,7 @@
 __lazy_modules__ = ["resight.checkpoints.model_files", "resight.checkpoints.weights"]
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from classification import task as classification
@@ -13,14 +14,19 @@ from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import read_models
 from resight.errors import UserError
 from resight.options import DeviceOptions, flag
+from resight.recipes import reading_of_run
 from resight.task import Task
 
 TASKS: tuple[Task, ...] = (localization, detection, classification)
 
 
-def find_task(sources: Sequence[str], options: dict[str, Any]) -> tuple[Task, list[Weights], dict[str, Any]]:
+def find_task(
+    sources: Sequence[str], options: dict[str, Any], data: Path | None = None
+) -> tuple[Task, list[Weights], dict[str, Any]]:
     """The task, the models, and the options as the task takes them. Without models, the metric tells the task."""
     models, options = read_models(sources) if sources else [], options.copy()
+    if data:
+        options = reading_of_run(models, data) | options
     if models:
         task = next(task for task in TASKS if task.owns(models[0]))
     else:

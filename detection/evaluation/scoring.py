@@ -32,6 +32,7 @@ from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.options import flag
 from resight.options.reading import AS_STATED, PredictionFileOptions, ReadingOptions
+from resight.recipes import reading_of_run
 from resight.report.scorecard import Scorecard
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -90,6 +91,7 @@ def evaluate(
     A model's detections are written to the folder `results`, if given. A split without labels then has no scores.
     The options are those of `ScoringOptions`, `ReadingOptions`, and `DetectorOptions` or `PredictionFileOptions`.
     """
+    options = reading_of_run(model, data) | options
     scoring, reading = ScoringOptions.taken_from(options), ReadingOptions.taken_from(options)
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")

@@ -19,6 +19,7 @@ from resight.checkpoints.weights import Source
 from resight.console import percent, print_table
 from resight.errors import Problem, UserError
 from resight.options.reading import PredictionFileOptions, ReadingOptions
+from resight.recipes import reading_of_run
 from resight.report.scorecard import Scorecard
 from resight.runtime import distributed
 
@@ -93,6 +94,7 @@ def evaluate(
     """
     if (model is None) == (predictions is None):
         raise UserError("Give either --model or --predictions.")
+    options = reading_of_run(model, data) | options
     reading = ReadingOptions.taken_from(options)
     file_options = PredictionFileOptions.taken_from(options) if predictions else None
     if options and (predictions or isinstance(model, Localizer)):

@@ -159,3 +159,15 @@ def test_help_gives_no_default_where_the_models_applies(tool, capsys):
         tool.main(["--help-all"])
     text = " ".join(capsys.readouterr().out.split())
     assert "(default: the model's)" in text and not any(f"(default: {n})" in text for n in (600, 300, 6000, 64, 100))
+
+
+def test_a_runs_own_data_is_read_as_it_was_in_training_and_other_data_as_stated(tiny_options, tmp_path):
+    data = shutil.copytree(RELEASES / "data/boxes", tmp_path / "data")
+    for path in data.glob("annotations/*.json"):
+        path.write_text(path.read_text().replace('"iscrowd": 0', '"iscrowd": 1'))
+    trained = detection.train(detection.TrainConfig(data=data, out="run", crowd=False, steps=1, **tiny_options))
+    assert trained.evaluation.summary["AP"] is not None
+    assert summary("--model", "run", "--data", "data")["AP"] is not None
+    assert not detection.evaluate("run", "data").truth.ignored.any()
+    assert detection.evaluate("run", "data", crowd=True).truth.ignored.all()
+    assert detection.evaluate("run", shutil.copytree(data, "other")).truth.ignored.all()
