@@ -2,7 +2,7 @@
 
     python -m benchmarks.reading [FORMAT...]
 
-Times are the process's own, and the best of three. Opening includes finding every image and, where a format states no
+Times are the process's own, and the best of two. Opening includes finding every image and, where a format states no
 sizes, reading every image's header. The writers follow each tool's own export, and the tests use them too.
 """
 
@@ -29,6 +29,7 @@ from resight.console import print_table
 HEIGHT, WIDTH = 96, 128
 CLASSES = ("bolt", "hex nut", "écrou <M6>")
 BOXES_PER_IMAGE = 10
+ROUNDS = 2
 
 type Box = tuple[str, int, int, int, int]
 type Scene = dict[str, list[Box]]
@@ -212,22 +213,26 @@ def _parse_bare(files: list[Path]) -> list[object]:
     return [BARE_PARSERS[file.suffix](file.read_text("utf-8")) for file in files]
 
 
-def _seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
-        start = time.process_time()
+def _open(folder: Path, images: int) -> None:
+    assert len(read_split(folder, "all").boxes) == BOXES_PER_IMAGE * images
+
+
+def _seconds(work: Callable[[], object], times: int = 1) -> float:
+    start = time.process_time()
+    for _ in range(times):
         work()
-        times.append(time.process_time() - start)
-    return min(times)
+    return (time.process_time() - start) / times
 
 
-def _measure(writer: Callable[[Scene], Files], scene: Scene) -> tuple[float, float]:
-    """Seconds to open the data set, and to parse its files."""
+def _measure(writer: Callable[[Scene], Files], small: Scene, large: Scene) -> list[float]:
+    """Seconds to open the small set, to open the large one, and to parse the large one's files."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = export(Path(scratch), scene, files := writer(scene))
-        assert len(read_split(folder, "all").boxes) == BOXES_PER_IMAGE * len(scene)
-        bare = partial(_parse_bare, [folder / name for name in files])
-        return _seconds(partial(read_split, folder, "all")), _seconds(bare)
+        first = partial(_open, export(Path(scratch, "small"), small, writer(small)), len(small))
+        folder = export(Path(scratch, "large"), large, files := writer(large))
+        second, bare = partial(_open, folder, len(large)), partial(_parse_bare, [folder / name for name in files])
+        # The best of short runs would be luckier than that of long ones, so both sizes are timed for as long.
+        rounds = [(_seconds(first, len(large) // len(small)), _seconds(second), _seconds(bare)) for _ in range(ROUNDS)]
+        return list(map(min, zip(*rounds, strict=True)))
 
 
 def main(names: list[str]) -> None:
@@ -235,7 +240,7 @@ def main(names: list[str]) -> None:
     scenes = [random_scene(images, np.random.default_rng(0), (BOXES_PER_IMAGE,) * 2) for images in (1000, 10_000)]
     rows = []
     for writer in (writer for writer in WRITERS if writer.__name__ in names or not names):
-        (small, _), (large, bare) = (_measure(writer, scene) for scene in scenes)
+        small, large, bare = _measure(writer, *scenes)
         rows.append([writer.__name__, *(f"{it:.2f}" for it in (small, large, large / small, bare, 2 * bare + 1))])
     print_table(["Format", "10,000 boxes, s", "100,000 boxes, s", "Ratio", "Bare parse, s", "Twice that + 1 s"], rows)
 
