@@ -37,7 +37,9 @@ def checked_corners(
         if hits[likely] < max(MIN_HITS, len(sample) / 20):
             guard(source, numbers, sizes, assumed, chosen, FLAG)
         elif not chosen and hits[likely] > 3 * hits[assumed]:
-            evidence = f"{hits[assumed]} of the {len(sample)} best detections lie on an object, and not {hits[likely]}"
+            evidence = (
+                f"{hits[assumed]} of the {len(sample)} best detections lie on an object, where {hits[likely]} could"
+            )
             raise refusal(source, evidence, assumed, likely, FLAG)
     return to_corners(numbers, assumed, sizes)
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from resight.errors import log
+from resight.errors import UserError, log
 from resight.options import LoopOptions, flag
-from resight.recipes import resumed
+from resight.recipes import reading_of_run, resumed
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training.callbacks import Callback
@@ -43,12 +43,31 @@ class Run[Config: LoopOptions]:
 def start[Config: LoopOptions](config: Config, callbacks: Sequence[Callback] = ()) -> Iterator[Run[Config]]:
     """Join the other processes, take the run folder for as long as the block lasts, and seed the initial weights."""
     stored = resumed(config)
-    config = stored or config
+    config = stored or _with_earlier_reading(config)
     runtime = Runtime.choose(config)
     distributed.join(runtime.device)
     with RunFolder.taken(config, resumes=stored is not None) as folder:
         torch.manual_seed(config.seed)
         yield Run(config, runtime, folder, callbacks)
+
+
+def _with_earlier_reading[Config: LoopOptions](config: Config) -> Config:
+    """Data that the run given as --weights was trained on is read as that run read it."""
+    options = dict(config)
+    data = options.get("data", ())
+    data = data if isinstance(data, tuple) else (data,)
+    unset = options.keys() - config.model_fields_set
+    readings = [reading_of_run(options["weights"], path) for path in data]
+    kept = {name: value for reading in readings for name, value in reading.items() if name in unset}
+    if not kept:
+        return config
+    if {} in readings:
+        raise UserError(
+            f"{data[readings.index({})]}: is new to {options['weights']}, which read its own data with "
+            f"{', '.join(map(flag, kept))}. One value serves all data sets: give one that suits them all."
+        )
+    log.info("Reading the data as %s did: %s", options["weights"], " ".join(map(_as_flag, kept, kept.values())))
+    return config.completed(**kept)
 
 
 def _as_flag(name: str, value: Any) -> str:

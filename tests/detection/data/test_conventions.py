@@ -182,3 +182,12 @@ def test_a_run_keeps_its_options_of_reading(tmp_path, tiny_options):
     truth = detection.train(detection.TrainConfig(data=data, out=tmp_path / "run", resume=True)).evaluation.truth
     assert truth.boxes.tolist() == [list(box[1:]) for image in truth.image_ids for box in SCENE[f"p{image}"]]
     assert detection.evaluate(tmp_path / "run", data, box_format="xyxy").truth.boxes.tolist() == truth.boxes.tolist()
+
+    again = options | {"weights": str(tmp_path / "run"), "out": tmp_path / "again"}
+    other = reading.export(tmp_path / "other", SCENE, coco("xywh"))
+    with pytest.raises(UserError, match="other: is new to .*--box-format"):
+        detection.train(detection.TrainConfig(data=(data, other), **again))
+    assert (
+        detection.train(detection.TrainConfig(data=data, **again)).evaluation.truth.boxes.tolist()
+        == truth.boxes.tolist()
+    )
