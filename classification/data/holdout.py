@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from classification.data.split import Split
-from resight.data.format_2_holdout import by_name
+from resight.checkpoints.format_2 import by_name
 from resight.data.holdout import NO_PRECEDENT, SHARE, Pool, Precedent, hold_out
 from resight.data.recognition import Images, record
 from resight.data.splits import HELD_OUT, Validated

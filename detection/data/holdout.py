@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from detection.data.annotations import Annotations
-from resight.data.format_2_holdout import by_stem
+from resight.checkpoints.format_2 import by_stem
 from resight.data.holdout import NO_PRECEDENT, SHARE, Pool, Precedent, hold_out
 from resight.data.images import read_image
 from resight.data.recognition import Images, record

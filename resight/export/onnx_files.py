@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from resight.checkpoints.format_2 import wide_weights, with_narrow_weights
 from resight.checkpoints.migrations import migrated_model, stamped
 from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
@@ -118,7 +119,8 @@ class Session:
     def __init__(self, graph: Graph, source: str) -> None:
         self.source, self._graph, self._lock = source, graph, Lock()
         try:
-            compiled = _compiled(with_narrow_weights(graph) if _wide_weights(graph) and _saturates() else graph)
+            overflows = wide_weights(graph, WEIGHT_LIMIT) and _saturates()
+            compiled = _compiled(with_narrow_weights(graph, WEIGHT_LIMIT) if overflows else graph)
         except RuntimeError as error:
             raise self._failure(error, "Export it again with this version of Resight.") from None
         self._request = compiled.create_infer_request()
@@ -145,22 +147,6 @@ def _compiled(graph: Graph) -> Any:
         "ENABLE_CPU_PINNING": False,
     }
     return core.compile_model(core.read_model(graph.SerializeToString()), "CPU", settings)
-
-
-def with_narrow_weights(graph: Graph) -> Graph:
-    """Files up to 0.3.0 have int8 weights of ±127. This copy has them halved, on a grid twice as coarse."""
-    graph, arrays = deepcopy(graph), extra("onnx").numpy_helper
-    stored = {tensor.name: tensor for tensor in graph.graph.initializer}
-    for name in _wide_weights(graph):
-        weight, step = stored[name], stored[name.removesuffix("int8") + "step"]
-        weight.raw_data = np.rint(arrays.to_array(weight) / 2).astype(np.int8).tobytes()
-        step.raw_data = (2 * arrays.to_array(step)).tobytes()
-    return graph
-
-
-def _wide_weights(graph: Graph) -> list[str]:
-    weights = (tensor for tensor in graph.graph.initializer if tensor.name.endswith("/int8"))
-    return [it.name for it in weights if np.abs(extra("onnx").numpy_helper.to_array(it)).max() > WEIGHT_LIMIT]
 
 
 @cache

@@ -62,7 +62,7 @@ def bright_layer(signed):
 def test_int8_is_right_on_a_cpu_without_vnni(tmp_path, monkeypatch, signed):
     graph, x, expected = bright_layer(signed)
     monkeypatch.setattr(quantisation, "WEIGHT_LIMIT", 127)
-    graphs = {"new": graph, "old": onnx_files.with_narrow_weights(bright_layer(signed)[0])}
+    graphs = {"new": graph, "old": onnx_files.with_narrow_weights(bright_layer(signed)[0], onnx_files.WEIGHT_LIMIT)}
     np.save(tmp_path / "x.npy", x)
     for name, graph in graphs.items():
         (tmp_path / f"{name}.onnx").write_bytes(graph.SerializeToString())
@@ -79,5 +79,7 @@ def test_full_range_weights_of_earlier_files_are_narrowed_only_where_they_would_
     for saturates in False, True:
         monkeypatch.setattr(onnx_files, "_saturates", lambda saturates=saturates: saturates)
         (outputs[saturates],) = Session(graph, "graph")(x)
-    assert np.array_equal(outputs[True], Session(onnx_files.with_narrow_weights(graph), "graph")(x)[0])
+    assert np.array_equal(
+        outputs[True], Session(onnx_files.with_narrow_weights(graph, onnx_files.WEIGHT_LIMIT), "graph")(x)[0]
+    )
     assert not np.array_equal(outputs[True], outputs[False])

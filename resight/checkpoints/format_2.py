@@ -1,10 +1,16 @@
-"""The hold-out as 0.1.0 to 0.3.0 chose it. Their runs and models don't list its images, so this must never change."""
+"""What releases 0.1.0 to 0.3.0 left out of their files, and so cannot be migrated as a file is read.
+
+Their runs and models don't list the held-out images, so the two functions that chose them must never change.
+Their int8 weights overflow on some CPUs, which shows only where the file is run.
+"""
 
 import hashlib
 import os
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,3 +38,20 @@ def by_name(files: Sequence[str], labels: np.ndarray) -> np.ndarray:
     for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         held[members[: max(round(SHARE * len(members)), int(len(members) > 1))]] = True
     return held
+
+
+def wide_weights(graph: Any, limit: int) -> list[Any]:
+    """An ONNX graph's int8 tensors that exceed the limit, as weights of ±127 do."""
+    weights = (tensor for tensor in graph.graph.initializer if tensor.name.endswith("/int8"))
+    return [it for it in weights if np.abs(np.frombuffer(it.raw_data, np.int8)).max(initial=0) > limit]
+
+
+def with_narrow_weights(graph: Any, limit: int) -> Any:
+    """A copy with those weights halved, on a grid twice as coarse."""
+    graph = deepcopy(graph)
+    stored = {tensor.name: tensor for tensor in graph.graph.initializer}
+    for weight in wide_weights(graph, limit):
+        step = stored[weight.name.removesuffix("int8") + "step"]
+        weight.raw_data = np.rint(np.frombuffer(weight.raw_data, np.int8) / 2).astype(np.int8).tobytes()
+        step.raw_data = (2 * np.frombuffer(step.raw_data, "<f4")).tobytes()
+    return graph
