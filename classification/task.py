@@ -1,27 +1,24 @@
 """Classification as the commands see it: a `resight.task.Task`."""
 
 __lazy_modules__ = [
+    "classification",
     "classification.checking",
-    "classification.evaluation",
-    "classification.exporting",
     "classification.inference.classifier",
     "classification.report",
-    "classification.training.run",
     "resight.checkpoints.model_files",
     "resight.prediction.job",
-    "resight.task",
 ]
 
 from pathlib import Path
 from typing import Any
 
+from classification import evaluate as score
+from classification import export as export
+from classification import train as train
 from classification.checking import check_data as check  # noqa: F401
 from classification.config import ClassifierOptions
-from classification.evaluation import evaluate as score
-from classification.exporting import export as export
 from classification.inference.classifier import Classifier, Prediction
 from classification.report import write_report as write_report
-from classification.training.run import train as train
 from resight.checkpoints.model_files import Weights
 from resight.options.reading import LabelOptions
 from resight.prediction.job import Annotator

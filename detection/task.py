@@ -2,19 +2,14 @@
 
 __lazy_modules__ = [
     "numpy",
+    "detection",
     "detection.checking",
     "detection.data",
-    "detection.evaluation",
-    "detection.exporting",
-    "detection.inference.detections",
-    "detection.inference.detector",
     "detection.inference.pipeline",
     "detection.model.files",
     "detection.report",
-    "detection.training.run",
     "resight.checkpoints.model_files",
     "resight.prediction.job",
-    "resight.task",
 ]
 
 from collections.abc import Collection, Iterable, Sequence
@@ -23,17 +18,16 @@ from typing import Any
 
 import numpy as np
 
+from detection import Detections, Detector, ablate
+from detection import evaluate as score
+from detection import export as export
+from detection import train as train
 from detection.checking import check_data as check  # noqa: F401
 from detection.config import DetectorOptions, ScoringOptions
 from detection.data import match_classes
-from detection.evaluation import ablation, scoring
-from detection.exporting import export as export
-from detection.inference.detections import Detections
-from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS
 from detection.model.files import is_detector as owns  # noqa: F401
 from detection.report import write_report as write_report
-from detection.training.run import train as train
 from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
 from resight.options import flag
@@ -72,13 +66,13 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     if options.pop("ablate", False):
         if not models:
             raise UserError("--ablate needs a detector as --model.")
-        table = ablation.ablate(models, data, split, out, **options)
+        table = ablate(models, data, split, out, **options)
         return Scored(table.last, table)
     if not models:
-        return Scored(scoring.evaluate(None, data, split, **options))
+        return Scored(score(None, data, split, **options))
     threshold = options.pop("threshold", None)
     detector = load(models, **DetectorOptions.taken_from(options).given())
-    return Scored(scoring.evaluate(detector, data, split, results=out, threshold=threshold, **options))
+    return Scored(score(detector, data, split, results=out, threshold=threshold, **options))
 
 
 def predict(

@@ -2,16 +2,13 @@
 
 __lazy_modules__ = [
     "detection.checking",
-    "detection.localization.evaluation",
+    "detection.localization",
     "detection.localization.files",
-    "detection.localization.localizer",
     "detection.localization.report",
     "detection.localization.submission",
-    "detection.localization.training",
     "resight.checkpoints.model_files",
     "resight.drawing",
     "resight.prediction.job",
-    "resight.task",
 ]
 
 from functools import partial
@@ -19,13 +16,13 @@ from pathlib import Path
 from typing import Any
 
 from detection.checking import check_data as check  # noqa: F401
+from detection.localization import Localizer
+from detection.localization import evaluate as score
+from detection.localization import train as train
 from detection.localization.config import LocalizerOptions
-from detection.localization.evaluation import evaluate as score
 from detection.localization.files import is_localizer as owns  # noqa: F401
-from detection.localization.localizer import Localizer
 from detection.localization.report import write_report as write_report
 from detection.localization.submission import write_submissions
-from detection.localization.training import train as train
 from resight.checkpoints.model_files import Weights
 from resight.drawing import draw_boxes
 from resight.errors import UserError
