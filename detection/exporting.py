@@ -15,7 +15,8 @@ from torchvision.ops import box_iou
 from detection.config import DetectorOptions, ExportOptions, OutputOptions
 from detection.data import read_training, split_names
 from detection.inference.detector import Detector
-from detection.inference.pipeline import Member, detect
+from detection.inference.exported import run_exported
+from detection.inference.pipeline import alone, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import tile_windows
 from detection.model import FasterRCNN, Features
@@ -70,7 +71,7 @@ def export(
     images = [*exporting.made_up_images(chosen.tile or chosen.size), *real]
     images = [_as_both_resize(image, chosen, saved) for image in images]
     expected = [reference.run([image], dict(chosen) | {"min_score": 0})[0] for image in images]
-    found = [Found(*map(torch.from_numpy, unfloored(image))) for image in images]
+    found = run_exported(unfloored, images, {})
     share = min(
         _reproduced([ours], [theirs], SAME_IOU, SAME_SCORE) for ours, theirs in zip(expected, found, strict=True)
     )
@@ -136,8 +137,7 @@ class _Pipeline(nn.Module):
 
     def forward(self, image: Tensor, min_score: Tensor) -> tuple[Tensor, ...]:
         options = self.options.model_copy(update={"min_score": min_score})
-        columns = list(range(len(self.network.architecture.classes)))
-        return tuple(detect([Member(self.network, options, columns)], [image])[0])
+        return tuple(detect(alone(self.network, options), [image])[0])
 
 
 def _trace(saved: SavedDetector, options: DetectorOptions) -> Graph:
@@ -193,9 +193,8 @@ def _reproduced(expected: list[Found], found: list[Found], iou: float, tolerance
         for ours, theirs in pair, pair[::-1]:
             # The weaker half may be just beyond the other side's limit on detections.
             best = ours.where((ours.scores >= least).nonzero()[: min(COMPARED, (len(ours.scores) + 1) // 2), 0])
-            close = (best.scores[:, None] - theirs.scores).abs() <= tolerance * best.scores[:, None].maximum(
-                theirs.scores
-            )
+            scores = best.scores[:, None]
+            close = (scores - theirs.scores).abs() <= tolerance * scores.maximum(theirs.scores)
             alike = close & (best.labels[:, None] == theirs.labels) & (box_iou(best.boxes, theirs.boxes) >= iou)
             matched += alike.any(1).tolist()
     return sum(matched) / len(matched) if matched else 1.0

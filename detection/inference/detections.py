@@ -53,17 +53,14 @@ class Detections(Result):
         )
 
     def __repr__(self) -> str:
+        if not self:
+            return "Detections(none)"
         counts = ", ".join(f"{count} {label}" for label, count in Counter(self.labels).most_common())
-        return (
-            f"Detections({counts}; scores {self.scores.min():.2f} to {self.scores.max():.2f})"
-            if self
-            else "Detections(none)"
-        )
+        return f"Detections({counts}; scores {self.scores.min():.2f} to {self.scores.max():.2f})"
 
     def plot(self) -> np.ndarray:
-        return draw_boxes(
-            self.image, self.boxes, [f"{it.label} {it.score:.2f}" for it in self], self.class_ids.tolist()
-        )
+        captions = [f"{it.label} {it.score:.2f}" for it in self]
+        return draw_boxes(self.image, self.boxes, captions, self.class_ids.tolist())
 
     def crops(self) -> list[np.ndarray]:
         """For each detection, a copy of every pixel that its box touches."""

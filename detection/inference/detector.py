@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import batched
 from typing import Any, Self
 
 import numpy as np
@@ -14,19 +15,19 @@ import backbones
 from detection.config import DetectorOptions
 from detection.data import match_classes
 from detection.inference.detections import Detections
-from detection.inference.exported import require_unchanged, runner
-from detection.inference.pipeline import Members, detect
+from detection.inference.exported import require_unchanged, run_exported
+from detection.inference.pipeline import Members, alone, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
+from detection.inference.torchvision_module import TorchvisionDetector
 from detection.model import FasterRCNN
 from detection.model.files import SavedDetector
-from detection.model.torchvision_module import TorchvisionDetector
 from resight.checkpoints.weights import Source, read_models
 from resight.data.splits import Validated
 from resight.errors import UserError
-from resight.export.onnx_files import Exported
+from resight.export.onnx_files import Exported, Session
 from resight.options import DeviceOptions
-from resight.prediction.ensemble import Member, members_of
+from resight.prediction.ensemble import members_of
 from resight.prediction.predictor import Predictor
 from resight.runtime.devices import Runtime, explaining_out_of_memory
 
@@ -90,7 +91,8 @@ class Detector(Predictor[Detections]):
         refine = file.description.get("refine", False)
         options = DetectorOptions(**model.output.model_dump(), threshold=model.threshold, refine=refine)
         fixed = ("max_detections",)  # as if given, so that nothing adapts it
-        return cls(model.architecture.classes, options, runner(file), 1, fixed, [model.validated], file.source)
+        run = partial(run_exported, Session(file.graph, file.source))
+        return cls(model.architecture.classes, options, run, 1, fixed, [model.validated], file.source)
 
     def with_options(self, **options: Any) -> Self:
         """The same networks, tested another way."""
@@ -143,8 +145,7 @@ class Detector(Predictor[Detections]):
         given = self.options.given(*self.given) if self.given else {}
         found: dict[int, Found] = {}
         for indices in by_shape.values():
-            for first in range(0, len(indices), self.batch_size):
-                batch = indices[first : first + self.batch_size]
+            for batch in batched(indices, self.batch_size):
                 found.update(zip(batch, self.run([images[index] for index in batch], given), strict=True))
         return [found[index] for index in range(len(images))]
 
@@ -153,8 +154,8 @@ def _run(members: Members, runtime: Runtime, images: list[np.ndarray], given: di
     chosen = [member._replace(options=member.options.model_copy(update=given)) for member in members]
     with runtime.autocast():
         found = detect(chosen, [torch.from_numpy(image).to(runtime.device) for image in images])
-    return [Found(*(column.cpu() for column in detections)) for detections in found]
+    return [detections.to("cpu") for detections in found]
 
 
 def detector_of(network: FasterRCNN, options: DetectorOptions, runtime: Runtime) -> Detector:
-    return Detector.of([Member(network, options, list(range(len(network.architecture.classes))))], runtime)
+    return Detector.of(alone(network, options), runtime)

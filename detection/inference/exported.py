@@ -1,7 +1,5 @@
 """Running an exported detector, whose graph holds the whole test-time system."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,18 +8,14 @@ import torch
 from detection.config import DetectorOptions, OutputOptions
 from detection.inference.selection import Found
 from resight.errors import UserError
-from resight.export.onnx_files import Exported, Session, require_cpu
+from resight.export.onnx_files import Session, require_cpu
 from resight.options import flag
 
 OUTSIDE_THE_GRAPH = {"threshold", "tile_overlap", "device", "precision"}
 
 
-def runner(file: Exported) -> Callable[[list[np.ndarray], dict[str, Any]], list[Found]]:
-    """A `Detector.run`."""
-    return partial(_run, Session(file.graph, file.source))
-
-
-def _run(session: Session, images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+def run_exported(session: Session, images: list[np.ndarray], given: dict[str, Any]) -> list[Found]:
+    """With its session, a `Detector.run`."""
     return [Found(*map(torch.from_numpy, session(image))) for image in images]
 
 

@@ -21,6 +21,10 @@ type Members = Sequence[Member[FasterRCNN, DetectorOptions]]
 """Options that concern the whole ensemble are read from the first member's."""
 
 
+def alone(network: FasterRCNN, options: DetectorOptions) -> Members:
+    return [Member(network, options, list(range(len(network.architecture.classes))))]
+
+
 class Scene:
     """A batch of images, and each member's features of it."""
 

@@ -27,6 +27,9 @@ class Found(NamedTuple):
     def where(self, chosen: Tensor) -> "Found":
         return Found(self.boxes[chosen], self.scores[chosen], self.labels[chosen])
 
+    def to(self, device: torch.device | str) -> "Found":
+        return Found(*(column.to(device) for column in self))
+
 
 def select(scored: Scored, image_count: int, options: DetectorOptions) -> list[Found]:
     """Each image's detections, best first."""

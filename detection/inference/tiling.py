@@ -34,18 +34,16 @@ def detect_tiled(
     height, width = image.shape[:2]
     windows = tile_windows(height, width, options.tile, options.tile_overlap)
     parts = detect([image[y1:y2, x1:x2] for x1, y1, x2, y2 in windows])
-    seen_in = torch.tensor(windows, dtype=torch.float32).repeat_interleave(
-        torch.tensor([len(p.scores) for p in parts]), 0
-    )
+    counts = torch.tensor([len(part.scores) for part in parts])
+    seen_in = torch.tensor(windows, dtype=torch.float32).repeat_interleave(counts, 0)
     boxes, scores, labels = map(torch.cat, zip(*parts, strict=True))
     boxes = boxes + seen_in[:, [0, 1, 0, 1]]
 
     margin = EDGE / options.scale(height, width)
     cut = ((boxes - seen_in).abs() < margin) & (seen_in != torch.tensor([0, 0, width, height]))  # [n, 4 edges]
     # The next tile shows all of such a piece, and more of its object.
-    sliver = (
-        cut & ((boxes[:, 2:] - boxes[:, :2]).repeat(1, 2) < options.tile * options.tile_overlap - 2 * margin)
-    ).any(1)
+    within_overlap = boxes[:, 2:] - boxes[:, :2] < options.tile * options.tile_overlap - 2 * margin
+    sliver = (cut & within_overlap.repeat(1, 2)).any(1)
     order = scores.argsort(descending=True, stable=True)
     order = order[~sliver[order]]
     joined = _join_pieces(Found(boxes, scores, labels).where(order), seen_in[order], cut[order].any(1))
@@ -70,9 +68,8 @@ def _join_pieces(found: Found, seen_in: Tensor, cut: Tensor) -> Found:
                     open_to &= (seen_in != seen_in[other]).any(1)
                     pending.append((boxes[other], seen_in[other]))
                     free[other], scores[piece] = False, max(scores[piece], scores[other])
-                    boxes[piece] = torch.cat(
-                        [boxes[piece, :2].minimum(boxes[other, :2]), boxes[piece, 2:].maximum(boxes[other, 2:])]
-                    )
+                    boxes[piece, :2].clamp_(max=boxes[other, :2])
+                    boxes[piece, 2:].clamp_(min=boxes[other, 2:])
     return found.where(free)
 
 

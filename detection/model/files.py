@@ -35,16 +35,8 @@ class SavedDetector(NamedTuple):
             architecture, output = Architecture(**description["architecture"]), OutputOptions(**description["output"])
         except (KeyError, TypeError, UserError) as error:
             raise UserError(f"{source}: its description is damaged ({error}). Copy the file again.") from None
-        validated = Validated.of(description)
-        return cls(
-            architecture,
-            output,
-            description.get("threshold"),
-            validated,
-            tensors,
-            source,
-            description.get("mirrored", True),
-        )
+        threshold, mirrored = description.get("threshold"), description.get("mirrored", True)
+        return cls(architecture, output, threshold, Validated.of(description), tensors, source, mirrored)
 
     def build(self) -> FasterRCNN:
         network = FasterRCNN(self.architecture)

@@ -15,7 +15,7 @@ from torchvision.transforms.v2.functional import convert_bounding_box_format
 
 import backbones
 from detection.config import DetectorOptions, SamplingOptions
-from detection.inference.pipeline import detect
+from detection.inference.pipeline import alone, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.model.files import save_detector
@@ -23,7 +23,6 @@ from detection.model.network import SLACK, FasterRCNN
 from detection.model.structures import IGNORED, PADDING, Targets
 from resight.errors import UserError
 from resight.options import model_path
-from resight.prediction.ensemble import Member
 
 LOSS_NAMES = {
     "region_class_loss": "loss_classifier",
@@ -90,18 +89,14 @@ class TorchvisionDetector(nn.Module):
 
     def _find(self, image: Tensor) -> Found:
         """image: uint8 [3, height, width]"""
-        members = [Member(self.network, self.options, list(range(len(self.classes))))]
-        pixels = image.permute(1, 2, 0).contiguous()
+        members, pixels = alone(self.network, self.options), image.permute(1, 2, 0).contiguous()
         if not self.options.tile:
             return detect(members, [pixels])[0]
 
         def on_tiles(tiles: list[Any]) -> list[Found]:
-            found = (detect(members, [torch.from_numpy(tile).to(image.device)])[0] for tile in tiles)
-            return [Found(*(column.cpu() for column in part)) for part in found]
+            return [detect(members, [torch.from_numpy(tile).to(image.device)])[0].to("cpu") for tile in tiles]
 
-        return Found(
-            *(column.to(image.device) for column in detect_tiled(on_tiles, pixels.cpu().numpy(), self.options))
-        )
+        return detect_tiled(on_tiles, pixels.cpu().numpy(), self.options).to(image.device)
 
 
 @contextmanager
