@@ -1,6 +1,7 @@
 """The size and cost of a network."""
 
 import math
+from contextlib import ExitStack
 from itertools import chain
 
 import torch
@@ -24,23 +25,15 @@ def count(net: nn.Module, size: int) -> tuple[int, int]:
         cells = output.shape[1:-1] if isinstance(layer, nn.Linear) else output.shape[2:]
         macs += layer.weight.numel() * math.prod(cells)
 
-    modes = {module: module.training for module in net.modules()}
-    inside_units = {unit.conv for unit in modes if isinstance(unit, ConvUnit)}
-    hooks = [
-        module.register_forward_hook(add)
-        for module in modes
-        if isinstance(module, ConvUnit | nn.Conv2d | nn.Linear) and module not in inside_units
-    ]
+    inside_units = {unit.conv for unit in net.modules() if isinstance(unit, ConvUnit)}
     # A batch of no images gives every shape at no cost, many times faster than the meta device does.
     tensors = chain(net.named_parameters(), net.named_buffers())
     blanks = {key: torch.empty(tensor.shape, device="cpu") for key, tensor in tensors}
-    try:
-        for module in modes:
+    with ExitStack() as undo:
+        for module in net.modules():
+            undo.callback(setattr, module, "training", module.training)
             module.training = True  # in which units don't spend time on folding
+            if isinstance(module, ConvUnit | nn.Conv2d | nn.Linear) and module not in inside_units:
+                undo.enter_context(module.register_forward_hook(add))
         torch.func.functional_call(net, blanks, torch.empty(0, 3, size, size, device="cpu"))
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for module, training in modes.items():
-            module.training = training
     return sum(parameter.numel() for parameter in net.parameters()), macs

@@ -70,9 +70,6 @@ class Evaluation:
             name: hit / count if count else None for name, hit, count in zip(self.classes, hits, counts, strict=True)
         }
 
-    def image(self, index: int) -> np.ndarray:
-        return self.split.image(index)
-
     def scorecard(self) -> Scorecard:
         split, images = self.split, np.arange(len(self.split))
         if split.pixels is None:

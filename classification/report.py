@@ -85,7 +85,7 @@ def _worst_images(evaluation: Evaluation, readable: np.ndarray) -> Section:
     for index in wrong[np.argsort(-confidences[wrong], kind="stable")[:WORST_IMAGES]].tolist():
         source, size = "", (1, 1)
         with suppress(UserError):  # a file that has gone since it was scored must not cost the run its page
-            image = evaluation.image(index)
+            image = evaluation.split.image(index)
             source, size = thumbnail(image, 280), (image.shape[0], image.shape[1])
         guess = f"{names[guesses[index]]} {confidences[index]:.0%}"
         detail = f"labelled {names[evaluation.labels[index]]}\n{evaluation.files[index]}"

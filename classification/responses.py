@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -29,14 +30,12 @@ def layer_responses(model: Model, split: Split, runtime: Runtime) -> np.ndarray:
         moments[unit] += torch.tensor([out.numel(), out.sum().item(), out.square().sum().item()])
 
     units = [unit for unit in model.modules() if isinstance(unit, ConvUnit) and unit.conv.kernel_size == (3, 3)]
-    hooks = [unit.register_forward_pre_hook(note) for unit in units]
-    try:
+    with ExitStack() as hooks:
+        for unit in units:
+            hooks.enter_context(unit.register_forward_pre_hook(note))
         classifier = Classifier.of(runtime.place(model), runtime)
         for chunk in classifier.chunks(len(split)):
             classifier.probabilities([classifier.views(split.image(index)) for index in chunk])
-    finally:
-        for hook in hooks:
-            hook.remove()
     count, total, squares = torch.stack(list(moments.values())).numpy().T
     return np.sqrt(squares / count - (total / count) ** 2)
 

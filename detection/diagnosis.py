@@ -54,8 +54,7 @@ class Diagnosis:
 
     def worst_images(self, count: int) -> np.ndarray:
         """The images with the most errors, worst first. None is without an error."""
-        owners = np.repeat(np.arange(len(self.truth)), np.diff(self.truth.starts))
-        errors = np.bincount(np.r_[self.detections.images[self.kinds > Kind.RIGHT], owners[self.missed]])
+        errors = np.bincount(np.r_[self.detections.images[self.kinds > Kind.RIGHT], self.truth.box_images[self.missed]])
         return np.argsort(-errors, kind="stable")[: min(count, np.count_nonzero(errors))]
 
 
@@ -125,9 +124,7 @@ def _best_overlap(
     """[D] the row, of the [M] candidates, that each detection overlaps most and by at least `iou`; else -1."""
     stated = truth.stated.take(candidates)
     if any_class:
-        stated, detections = (
-            stated._replace(labels=0 * stated.labels),
-            replace(detections, labels=0 * detections.labels),
-        )
+        stated = stated._replace(labels=np.zeros_like(stated.labels))
+        detections = replace(detections, labels=np.zeros_like(detections.labels))
     rows = match_detections(replace(truth, stated=stated), detections, iou).rows
     return np.append(np.flatnonzero(candidates), -1)[rows]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -85,10 +86,8 @@ def _precision_and_recall(scores: Scores) -> Section:
     ranked = sorted(scores.curves, key=lambda name: scores.curves[name].mean())
     shown, recall = ranked[:MAX_CURVES], np.arange(101)
     x, y = Axis.covering("recall, %", 0, 100), Axis.covering("", 0, 100)
-    charts = []
-    for start in range(0, len(shown), CURVES_IN_A_CHART):
-        lines = [Line(name, recall, 100 * scores.curves[name]) for name in shown[start : start + CURVES_IN_A_CHART]]
-        charts.append(Chart("Precision, %", x, y, lines))
+    lines = [Line(name, recall, 100 * scores.curves[name]) for name in shown]
+    charts = [Chart("Precision, %", x, y, some) for some in batched(lines, CURVES_IN_A_CHART)]
     if len(ranked) > 1:
         mean = Line("mean of all classes", recall, 100 * np.mean(list(scores.curves.values()), axis=0))
         charts.insert(0, Chart("Precision, %", x, y, [mean]))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial
-from itertools import groupby
+from itertools import batched, groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -67,8 +67,8 @@ class Network(NamedTuple):
         """[len(views), classes]. Neighbours of one shape share a pass."""
         logits = []
         for (height, width, _), group in groupby(views, np.shape):
-            alike, count = list(group), max(1, self.pixels_per_pass // (height * width))
-            logits += [self.logits(np.stack(alike[start : start + count])) for start in range(0, len(alike), count)]
+            count = max(1, self.pixels_per_pass // (height * width))
+            logits += [self.logits(np.stack(alike)) for alike in batched(group, count)]
         return torch.cat(logits).float().softmax(1).cpu()
 
 
@@ -153,10 +153,9 @@ class Classifier(Predictor[Prediction]):
         views = (in_threads(lambda i: self.views(images[i]), chunk) for chunk in self.chunks(len(images)))
         return np.concatenate([np.empty((0, len(self.classes)), np.float32), *map(self.probabilities, views)])
 
-    def chunks(self, count: int) -> list[range]:
+    def chunks(self, count: int) -> list[tuple[int, ...]]:
         """`range(count)` in runs of `images_at_once`."""
-        length = self.images_at_once
-        return [range(start, min(start + length, count)) for start in range(0, count, length)]
+        return list(batched(range(count), self.images_at_once))
 
     def views(self, image: np.ndarray) -> Views:
         made = {framing: framing.views(image, self.options) for framing in {member.options for member in self.members}}

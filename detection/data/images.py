@@ -2,7 +2,6 @@
 
 import hashlib
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -15,6 +14,7 @@ from detection.data.annotations import Annotations
 from resight.data.images import image_size, read_image
 from resight.errors import Problem, UserError, log
 from resight.files import read_bytes
+from resight.runtime.threads import in_threads
 
 MAX_CHECKED = 5000
 
@@ -34,9 +34,7 @@ def check_sizes(split: Annotations) -> None:
             return _mismatch(split, index, image_size(split.files[index]))
         return None
 
-    with ThreadPoolExecutor(4) as pool:
-        complaints = list(filter(None, pool.map(complaint, range(0, len(split), len(split) // MAX_CHECKED + 1))))
-    if complaints:
+    if complaints := list(filter(None, in_threads(complaint, range(0, len(split), len(split) // MAX_CHECKED + 1)))):
         others = f" check_data lists {len(complaints) - 1} more like it." if len(complaints) > 1 else ""
         raise UserError(complaints[0] + others)
 

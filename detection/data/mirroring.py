@@ -38,7 +38,7 @@ def may_mirror(split: Annotations) -> bool:
 def _sample(split: Annotations) -> dict[int, list[int]]:
     """Rows of `boxes` by image: each class's quota, from few images."""
     usable = np.flatnonzero(~split.ignored & ((split.boxes[:, 2:] - split.boxes[:, :2]).min(1) >= MIN_SIDE))
-    images, labels = np.searchsorted(split.starts, usable, side="right") - 1, split.labels[usable]
+    images, labels = split.box_images[usable], split.labels[usable]
     wanted = mirroring.quotas(np.bincount(labels)).tolist()
     order = np.argsort(np.random.default_rng(0).permutation(len(split))[images], kind="stable")
     chosen, taken = dict[int, list[int]](), Counter[tuple[int, int]]()

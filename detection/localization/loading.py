@@ -73,8 +73,7 @@ def _areas(boxes: np.ndarray) -> np.ndarray:
 
 def mean_boxes(split: Annotations) -> torch.Tensor:
     """[K, 4] as shares of the image's sides: the mean, for each class, of its examples' largest objects."""
-    images = np.repeat(np.arange(len(split)), np.diff(split.starts))
-    rows = np.flatnonzero(~split.ignored)
+    images, rows = split.box_images, np.flatnonzero(~split.ignored)
     rows = rows[np.argsort(-_areas(split.boxes[rows]), kind="stable")]
     rows = rows[np.unique(images[rows] * len(split.classes) + split.labels[rows], return_index=True)[1]]
     shares, sums = split.boxes[rows] / np.tile(split.sizes[images[rows], ::-1], 2), np.zeros((len(split.classes), 4))

@@ -23,7 +23,7 @@ def object_sides(split: Annotations, sizing: OutputOptions) -> np.ndarray:
 def object_shapes(split: Annotations, sizing: OutputOptions) -> np.ndarray:
     """[M, 2] each object's width and height, in resized pixels."""
     shapes = split.boxes[:, 2:] - split.boxes[:, :2]
-    return (shapes * np.repeat(image_scales(split, sizing), np.diff(split.starts))[:, None])[~split.ignored]
+    return (shapes * image_scales(split, sizing)[split.box_images, None])[~split.ignored]
 
 
 def size_for(split: Annotations, small_side: int, least: int, most: int) -> int:

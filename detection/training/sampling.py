@@ -19,7 +19,7 @@ def object_weights(split: Annotations) -> np.ndarray:
 def crop_samples(split: Annotations) -> np.ndarray:
     """An epoch's image indices: every image at least once, and those with rare objects more often."""
     counts = np.diff(split.starts)
-    totals = np.bincount(np.repeat(np.arange(len(split)), counts), object_weights(split), len(split))
+    totals = np.bincount(split.box_images, object_weights(split), len(split))
     worth = totals / np.sqrt(counts.clip(min=1))  # in a crowded image, one crop shows several objects
     repeats = CROPS_PER_IMAGE * (BY_OBJECTS * worth / worth.mean() + 1 - BY_OBJECTS)
     return np.repeat(np.arange(len(split)), repeats.round().clip(min=1).astype(int))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
+from itertools import batched
 from typing import Any
 
 import numpy as np
@@ -88,9 +89,8 @@ def option_section(options: Mapping[str, Any] | None) -> Section:
         for name, value in (options or {}).items()
         if value not in (None, {}, [], ())
     ]
-    size = max(1, -(-len(rows) // 3))
-    columns = [Table(("Option", "Value"), rows[start : start + size], 2) for start in range(0, len(rows), size)]
-    return Section("Options", "", columns)
+    thirds = batched(rows, max(1, -(-len(rows) // 3)))
+    return Section("Options", "", [Table(("Option", "Value"), third, 2) for third in thirds])
 
 
 def _loss(value: float | None) -> str:

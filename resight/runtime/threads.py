@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import batched, chain
 
 from resight.errors import Problem, UserError
 
@@ -54,8 +55,7 @@ def in_threads[T](function: Callable[[int], T], indices: Sequence[int]) -> list[
     """Decoding and resizing release the GIL. A thread takes one long run of indices, as small images take no time."""
     run = max(1, -(-len(indices) // min(os.cpu_count() or 1, MAX_THREADS)))
     with ThreadPoolExecutor(MAX_THREADS) as pool:
-        runs = pool.map(lambda start: list(map(function, indices[start : start + run])), range(0, len(indices), run))
-        return [value for values in runs for value in values]
+        return list(chain(*pool.map(lambda some: list(map(function, some)), batched(indices, run))))
 
 
 def attempt[T](
