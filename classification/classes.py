@@ -1,5 +1,7 @@
 """Class names, and how those of a data set and of a model are matched."""
 
+__lazy_modules__ = ["torchvision.models"]
+
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -7,12 +9,12 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+from torchvision.models import ResNet18_Weights
 
 
 @cache
 def imagenet_names() -> dict[str, str]:
     """WordNet id -> a name of its own, in the order of the outputs of ImageNet weights."""
-    from torchvision.models import ResNet18_Weights
 
     ids = Path(__file__).with_name("imagenet_ids.txt").read_text().split()
     return dict(zip(ids, ResNet18_Weights.IMAGENET1K_V1.meta["categories"], strict=True))

@@ -15,7 +15,7 @@ from resight.options import LoopOptions, flag, model_path
 from resight.options.reading import ReadingOptions
 from resight.options.training import BUDGETS
 
-CONFIG_FILE, DATA_FILE = "config.yaml", "fingerprints.msgpack"
+CONFIG_FILE, METRICS_FILE, DATA_FILE = "config.yaml", "metrics.jsonl", "fingerprints.msgpack"
 FREE_ON_RESUME = ("out", "resume", "device", "precision", "workers", "accumulate", "save_minutes", "tensorboard")
 
 

@@ -1,5 +1,7 @@
 """CIFAR-10 and CIFAR-100 in their own files, the Python or the binary version."""
 
+__lazy_modules__ = ["torchvision.datasets"]
+
 import codecs
 import io
 import pickle
@@ -8,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torchvision.datasets import CIFAR10, CIFAR100, utils
 
 from classification.data.folders import Readers
 from classification.data.split import Split
@@ -43,7 +46,6 @@ def cifar(root: Path) -> Readers:
 
 
 def download(name: str, root: Path) -> None:
-    from torchvision.datasets import CIFAR10, CIFAR100, utils
 
     source = CIFAR10 if name == "cifar10" else CIFAR100
     if root.name != source.base_folder and not (root / source.base_folder).is_dir():

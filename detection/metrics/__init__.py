@@ -2,7 +2,7 @@
 
 from detection.metrics.coco import Scorer
 from detection.metrics.matching import Matches, match_detections
-from detection.metrics.scores import Scores
 from detection.metrics.scoring import Metric, detection_limit, score
+from detection.metrics.verdicts import Scores
 
 __all__ = ["Matches", "Metric", "Scorer", "Scores", "detection_limit", "match_detections", "score"]

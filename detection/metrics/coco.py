@@ -1,14 +1,17 @@
 """COCO's twelve figures, from hotcoco or from the reference, pycocotools. Both get the same arrays."""
 
+__lazy_modules__ = ["pycocotools.coco", "pycocotools.cocoeval"]
+
 import io
 from contextlib import redirect_stdout
 from typing import Any, Literal
 
 import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
 
 from detection.data import Annotations, Predictions
-from detection.metrics.scores import Scores
-from detection.metrics.verdicts import Verdicts
+from detection.metrics.verdicts import Scores, Verdicts
 
 Scorer = Literal["hotcoco", "pycocotools"]
 
@@ -87,16 +90,14 @@ def _mean(values: np.ndarray) -> float | None:
 
 
 def _hotcoco(images: list[Any], categories: list[Any], objects: dict[str, np.ndarray], results: np.ndarray) -> Any:
-    from hotcoco import COCO, COCOeval
+    import hotcoco  # here, so that the other scorer works without it on any Python
 
     columns = objects["image_id"], objects["category_id"], objects["bbox"]
-    truth = COCO.from_arrays(images, categories, *columns, area=objects["area"], iscrowd=objects["iscrowd"])
-    return COCOeval(truth, truth.load_res(results), "bbox")
+    truth = hotcoco.COCO.from_arrays(images, categories, *columns, area=objects["area"], iscrowd=objects["iscrowd"])
+    return hotcoco.COCOeval(truth, truth.load_res(results), "bbox")
 
 
 def _pycocotools(images: list[Any], categories: list[Any], objects: dict[str, np.ndarray], results: np.ndarray) -> Any:
-    from pycocotools.coco import COCO
-    from pycocotools.cocoeval import COCOeval
 
     def index(columns: dict[str, np.ndarray]) -> Any:
         rows = enumerate(zip(*(column.tolist() for column in columns.values()), strict=True), 1)

@@ -8,7 +8,7 @@ import numpy as np
 from detection.data import Annotations, Predictions
 from detection.metrics.coco import SCORERS, Scorer, score_coco
 from detection.metrics.ilsvrc import ilsvrc_verdicts
-from detection.metrics.scores import Scores
+from detection.metrics.verdicts import Scores
 from detection.metrics.voc import mean_ap, voc_verdicts
 from resight.errors import UserError
 

@@ -1,8 +1,9 @@
-"""What matching leaves for AP to be summed from, and that sum under any weighting of the images.
+"""What the metrics share: verdicts on detections, their AP under any weighting of the images, and the scores.
 
 Shapes: D detections, T IoU thresholds, N images, B weightings, C classes.
 """
 
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,6 +12,16 @@ type Rule = Literal["coco", "11 points", "area"]
 
 RECALLS = {"coco": np.linspace(0, 1, 101), "11 points": np.arange(101)[::10] / 100}
 CELLS_AT_ONCE = 2**18  # so that the sums stay in the cache
+
+
+@dataclass(frozen=True, eq=False)
+class Scores:
+    """Fractions from 0 to 1, and None where there is no object to find."""
+
+    summary: dict[str, float | None]
+    per_class: dict[str, float | None]
+    max_detections: int | None  # that count per image and class; None where all do
+    curves: dict[str, np.ndarray]  # of each class with objects: [101] precision at recall 0, 0.01 … 1, at IoU 0.5
 
 
 class Verdicts(NamedTuple):

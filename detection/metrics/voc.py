@@ -4,8 +4,7 @@ import numpy as np
 
 from detection.data import Annotations, Predictions
 from detection.metrics.matching import match_detections
-from detection.metrics.scores import Scores
-from detection.metrics.verdicts import Verdicts
+from detection.metrics.verdicts import Scores, Verdicts
 
 
 def voc_verdicts(truth: Annotations, predictions: Predictions, limit: int | None) -> Verdicts:

@@ -15,7 +15,8 @@ from pydantic.fields import FieldInfo
 
 from resight.allocator import keep_freed_memory
 from resight.errors import UserError, log
-from resight.options import LoopOptions, Needs, Options, flag, value_type
+from resight.options import LoopOptions, Needs, Options, flag
+from resight.options.declaring import value_type
 from resight.recipes import from_recipe, saved_options
 
 

@@ -13,12 +13,11 @@ from safetensors import SafetensorError, safe_open
 from resight.errors import UserError, log
 from resight.files import read_text
 from resight.outputs import file_digest
-from resight.recipes import CONFIG_FILE, DATA_FILE, FREE_ON_RESUME, saved_options
+from resight.recipes import CONFIG_FILE, DATA_FILE, FREE_ON_RESUME, METRICS_FILE, saved_options
 from resight.report.charts import Line
 from resight.report.scorecard import SCORECARD_FILE, Scorecard
 
 INCIDENTAL = {"seed", *FREE_ON_RESUME} - {"precision"}
-HISTORY_FILE = "metrics.jsonl"
 DATA_CHECKSUM = "data checksum"
 """Stands among the options, so that one command run on changed data is another experiment."""
 
@@ -35,7 +34,7 @@ class Run(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> "Run":
-        path, options = folder / HISTORY_FILE, saved_options(folder)
+        path, options = folder / METRICS_FILE, saved_options(folder)
         try:
             history = [json.loads(line) for line in read_text(path).splitlines() if line.strip()]
         except json.JSONDecodeError as error:
@@ -114,9 +113,9 @@ class Experiment(NamedTuple):
 
 def only_runs(folders: Sequence[Path]) -> list[Path]:
     """`runs/*` also names the folders that evaluate and predict write, and runs that have saved nothing yet."""
-    runs = [folder for folder in folders if (folder / CONFIG_FILE).is_file() and (folder / HISTORY_FILE).is_file()]
+    runs = [folder for folder in folders if (folder / CONFIG_FILE).is_file() and (folder / METRICS_FILE).is_file()]
     for other in (folder for folder in folders if folder not in runs):
-        complaint = f"{other}: not a run with {CONFIG_FILE} and {HISTORY_FILE}."
+        complaint = f"{other}: not a run with {CONFIG_FILE} and {METRICS_FILE}."
         if not (runs and other.exists()):
             raise UserError(f"{complaint} Give a training's --out folder.")
         log.warning("%s It is left out.", complaint)

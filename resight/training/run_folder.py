@@ -20,7 +20,7 @@ from resight.checkpoints.model_files import read_model, require_finite
 from resight.errors import UserError
 from resight.files import read_bytes, write_bytes, write_text
 from resight.options import LoopOptions
-from resight.recipes import CONFIG_FILE, DATA_FILE, saved_options
+from resight.recipes import CONFIG_FILE, DATA_FILE, METRICS_FILE, saved_options
 from resight.report.scorecard import SCORECARD_FILE
 from resight.runtime import distributed
 from resight.training.batches import BatchPlan
@@ -30,7 +30,7 @@ from resight.training.rounds import HOLDOUT_FILE
 from resight.training.schedules import RunState
 from resight.training.updates import Updater
 
-STATE_FILE, METRICS_FILE = "resume.pt", "metrics.jsonl"
+STATE_FILE = "resume.pt"
 MODEL_FILES = "model.safetensors", "best.safetensors", "rpn.safetensors"
 OWN_FILES: tuple[str, ...] = CONFIG_FILE, STATE_FILE, METRICS_FILE, DATA_FILE, HOLDOUT_FILE, *MODEL_FILES
 OWN_FILES += "proposals.safetensors", "report.html", SCORECARD_FILE
