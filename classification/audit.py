@@ -1,6 +1,5 @@
 """Checking a data set's labels against a classifier."""
 
-import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,10 +9,8 @@ from classification.data import Split
 from classification.evaluation import score
 from classification.inference.classifier import Classifier
 from resight.data.suspects import Audit, Suspect
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.report.pictures import Picture, thumbnail
-
-log = logging.getLogger("resight")
 
 PICTURE_SIDE = 280
 

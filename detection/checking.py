@@ -6,7 +6,7 @@ import numpy as np
 
 from detection.config import TrainConfig
 from detection.data import Annotations, read_split
-from detection.data.account import UNLISTED, account_of, log, with_boxes
+from detection.data.account import UNLISTED, account_of, with_boxes
 from detection.data.annotations import concatenate
 from detection.data.formats import FORMATS
 from detection.data.images import read_annotated
@@ -22,7 +22,7 @@ from resight.data.checking import DataCheck, common_sizes, copies_across_splits,
 from resight.data.decoding import is_turned
 from resight.data.splits import role_of
 from resight.drawing import colour_of
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.options import DeviceOptions
 from resight.options.reading import AS_STATED, ReadingOptions
 from resight.report.charts import histogram

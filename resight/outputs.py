@@ -12,8 +12,8 @@ from itertools import count
 from pathlib import Path
 from threading import Lock
 
+from resight.checkpoints.format_2_outputs import results_in
 from resight.errors import UserError, log
-from resight.format_2_outputs import results_in
 
 RECORDS, LEDGER = ".resight", "written"
 

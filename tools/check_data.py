@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["classification.data.layouts", "detection.data.recognising", "resight.task", "resight_tools.tasks"]
 
-import logging
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,14 +12,12 @@ from classification import task as classification
 from classification.data.layouts import published_layout
 from detection import task as detection
 from detection.data.recognising import has_annotations
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.files import write_json
 from resight.options import DeviceOptions, JsonOptions, cli, flag
 from resight.options.reading import ReadingOptions
 from resight.outputs import protected
 from resight.task import Task
-
-log = logging.getLogger("resight")
 
 
 class CheckConfig(ReadingOptions, DeviceOptions, JsonOptions):

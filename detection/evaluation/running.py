@@ -1,6 +1,5 @@
 """Running a detector over a split."""
 
-import logging
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -12,11 +11,9 @@ import numpy as np
 from detection.data import Annotations, Predictions, match_classes
 from detection.data.images import read_annotated
 from detection.inference.detector import Detector
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 from resight.prediction.scoring import Batches
 from resight.runtime.threads import in_batches
-
-log = logging.getLogger("resight")
 
 
 class Detected(NamedTuple):

@@ -15,8 +15,8 @@ from detection.model.matching import Matches, match, sample
 from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
+from resight.runtime.parameter_groups import ParameterGroups
 from resight.runtime.private import BoxCoder
-from resight.training.parameter_groups import ParameterGroups
 
 
 class PerClass(nn.Module):

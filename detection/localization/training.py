@@ -18,13 +18,7 @@ from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
 from detection.data.mirroring import with_mirroring
 from detection.evaluation.running import batches_of
-from detection.localization.config import (
-    LocalizerArchitecture,
-    SearchOptions,
-    TrainConfig,
-    WindowOptions,
-    fitted,
-)
+from detection.localization.config import LocalizerArchitecture, SearchOptions, TrainConfig, WindowOptions, fitted
 from detection.localization.evaluation import IMAGES_AT_ONCE, Evaluation, score_split
 from detection.localization.files import SavedLocalizer, backbone_of, is_localizer
 from detection.localization.loading import ExampleLoader, mean_boxes

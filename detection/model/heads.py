@@ -13,8 +13,8 @@ from detection.model.losses import box_loss
 from detection.model.matching import Matches, match, sample
 from detection.model.pooling import on_levels, roi_align, roi_max_pool
 from detection.model.structures import PADDING, Features, Regions, Scored, Table, Targets, clipped, rows
+from resight.runtime.parameter_groups import ParameterGroups
 from resight.runtime.private import BoxCoder
-from resight.training.parameter_groups import ParameterGroups
 
 OUTPUT_SIDE = 7
 FOREGROUND_IOU = 0.5

@@ -13,8 +13,8 @@ from detection.model.matching import match, sample
 from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
 from detection.model.suppression import NMS_IOU, survivors
+from resight.runtime.parameter_groups import ParameterGroups
 from resight.runtime.private import BoxCoder
-from resight.training.parameter_groups import ParameterGroups
 
 MIN_SIDE = 1e-3
 

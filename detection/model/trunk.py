@@ -8,7 +8,7 @@ from backbones import Backbone, ConvUnit, Stage
 from backbones.fused import is_depthwise
 from detection.config import Architecture
 from resight.errors import UserError
-from resight.training.parameter_groups import ParameterGroups
+from resight.runtime.parameter_groups import ParameterGroups
 
 
 class Trunk(nn.Module):

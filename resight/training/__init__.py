@@ -1,15 +1,5 @@
 """The one training loop. A task supplies a module that returns losses, batches, validation and saving."""
 
-# A model that only declares its parameter groups needs none of these.
-__lazy_modules__ = [
-    "resight.training.callbacks",
-    "resight.training.fingerprints",
-    "resight.training.loop",
-    "resight.training.run",
-    "resight.training.statistics",
-    "resight.training.task",
-]
-
 from resight.training.callbacks import Callback, Event
 from resight.training.fingerprints import Fingerprint
 from resight.training.loop import Trained, fit

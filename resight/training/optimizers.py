@@ -9,8 +9,8 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 
 from resight.options.training import OptimizerOptions
+from resight.runtime.parameter_groups import declared_parameters
 from resight.training.muon import Muon, suits_muon
-from resight.training.parameter_groups import declared_parameters
 
 
 class TensorFlowRMSProp(Optimizer):

@@ -6,9 +6,9 @@ from torch import nn
 
 from resight.options.training import OptimizerOptions
 from resight.runtime.devices import Runtime
+from resight.runtime.parameter_groups import ParameterGroups
 from resight.training import muon
 from resight.training.optimizers import build_optimizer
-from resight.training.parameter_groups import ParameterGroups
 from resight.training.updates import Updater
 
 OPTIONS = OptimizerOptions(optimizer="muon", lr=0.01, weight_decay=0.1)
