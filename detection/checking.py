@@ -27,11 +27,10 @@ from resight.options import DeviceOptions
 from resight.options.reading import AS_STATED, ReadingOptions
 from resight.report.charts import histogram
 from resight.report.page import Section, counted
-from resight.report.pictures import Gallery, Mark, Picture, thumbnail
+from resight.report.pictures import MAX_CAPTIONS, MAX_MARKS, Gallery, Mark, Picture, thumbnail
 from resight.runtime.devices import Runtime
 
 SAMPLES = 12
-MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture
 COVERED_IOU = 0.5
 IGNORED_COLOUR = (190, 196, 208)
 

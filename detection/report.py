@@ -18,10 +18,9 @@ from resight.errors import Problem, UserError
 from resight.report import sections
 from resight.report.charts import Axis, Chart, Line, confusion_matrix, line_chart
 from resight.report.page import Section, Table, counted, write_page
-from resight.report.pictures import Gallery, Mark, Picture, thumbnail
+from resight.report.pictures import MAX_CAPTIONS, MAX_MARKS, Gallery, Mark, Picture, thumbnail
 
 WORST_IMAGES = 12
-MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture
 CURVES_IN_A_CHART, MAX_CURVES = 4, 28
 FALLBACK_THRESHOLD = 0.5
 

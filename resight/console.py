@@ -55,17 +55,16 @@ def progress(title: str, done: float = 0) -> Iterator[Callable[[float, str], Non
     animated = console.is_terminal and log.isEnabledFor(logging.INFO)
     columns = TextColumn(title, markup=False), BarColumn(), TextColumn("{task.description}", markup=False)
     started = last_line = time.monotonic()
-    with (
-        Progress(*columns, console=console, transient=True, refresh_per_second=2) if animated else nullcontext() as bar
-    ):
-        task = bar.add_task("", total=1) if bar else None
+    bar = Progress(*columns, console=console, transient=True, refresh_per_second=2)
+    task = bar.add_task("", total=1)
+    with bar if animated else nullcontext():
 
         def update(share: float, detail: str) -> None:
             nonlocal last_line
             now = time.monotonic()
             left = (now - started) * max(1 - share, 0) / max(share - done, 1e-6)
             text = f"{min(share, 1):4.0%}  {detail}  ETA {timedelta(seconds=round(left))}"
-            if bar and task is not None:
+            if animated:
                 bar.update(task, completed=share, description=text)
             elif now - last_line > SECONDS_BETWEEN_LINES:
                 last_line = now

@@ -16,7 +16,7 @@ from classification.data.tables import (
 )
 from resight.data.archives import unpacked
 from resight.data.splits import is_split_name, role_of
-from resight.data.tree import PLAIN_FOLDERS, Tree, some_of, split_path
+from resight.data.tree import PLAIN_FOLDERS, Tree, name_of, some_of, split_path
 from resight.errors import UserError, log
 from resight.options.reading import LabelOptions
 
@@ -94,5 +94,5 @@ def _are_classes(names: set[str]) -> bool:
 
 def _repeats_folders(rows: list[Row], names: set[str]) -> bool:
     """Whether a table only lists what the folders say, by their names or by numbers."""
-    pairs = {(split_path(split_path(row.image)[0])[1], label) for row in rows if row.image for label in row.labels}
+    pairs = {(name_of(split_path(row.image)[0]), label) for row in rows if row.image for label in row.labels}
     return len(pairs) == len({folder for folder, _ in pairs} & names) == len({label for _, label in pairs})

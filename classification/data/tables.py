@@ -28,7 +28,7 @@ from resight.data.tables import (
     key_of,
     label_field,
 )
-from resight.data.tree import PLAIN_FOLDERS, Tree, split_path
+from resight.data.tree import PLAIN_FOLDERS, Tree, name_of
 from resight.errors import Problem, UserError
 from resight.files import read_text
 
@@ -178,7 +178,7 @@ def _read(name: str, root: Path, rows: list[Row]) -> Split:
     if len(several) > max(1, len(classes) / 10):
         image, labels = next(iter(several.items()))
         raise UserError(
-            f"{rows[0].table}: gives {len(several)} images several classes, such as {split_path(image)[1]} {labels}. "
+            f"{rows[0].table}: gives {len(several)} images several classes, such as {name_of(image)} {labels}. "
             "A classifier learns one class to an image: keep one, or choose a column with --label-field."
         )
     problems = [Problem(row.table, f"image left out, being missing: {row.name}") for row in rows if not row.image]

@@ -11,7 +11,7 @@ from detection.data.formats.parsing import read_json
 from detection.data.formats.yolo import read_config
 from detection.data.sheet import Sheet
 from resight.data.spelling import commonest_spellings
-from resight.data.tree import Tree, head, split_path
+from resight.data.tree import Tree, head, name_of, split_path
 from resight.errors import Problem, UserError
 from resight.files import read_text
 from resight.options.reading import ReadingOptions
@@ -37,8 +37,8 @@ def listed_classes(tree: Tree, annotations: Iterable[str], reading: ReadingOptio
     if reading.class_names:
         return read_class_list(reading.class_names.expanduser())
     text_lists = TEXT_LISTS[:1] if config else TEXT_LISTS
-    files = tree.files(".names", ".labels") + [it for it in tree.files(".txt") if _name(it).lower() in text_lists]
-    files += [file for file in tree.files(".json") if _name(file) == "notes.json" and b'"categories"' in head(file)]
+    files = tree.files(".names", ".labels") + [it for it in tree.files(".txt") if name_of(it).lower() in text_lists]
+    files += [file for file in tree.files(".json") if name_of(file) == "notes.json" and b'"categories"' in head(file)]
     if config:  # its folder may hold other data sets
         folders = {
             place for folder in {split_path(file)[0] for file in annotations} for place in Path(folder, "_").parents
@@ -125,7 +125,3 @@ def _config_names(file: Path) -> list[str]:
 
 def _lines(file: Path) -> list[str]:
     return read_text(file).rstrip().splitlines()
-
-
-def _name(file: str) -> str:
-    return split_path(file)[1]

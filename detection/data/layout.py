@@ -10,7 +10,7 @@ from detection.data.account import UNLISTED
 from detection.data.annotations import Annotations
 from resight.data.images import is_image
 from resight.data.splits import WHOLE, role_of
-from resight.data.tree import split_path
+from resight.data.tree import name_of
 from resight.errors import log
 from resight.files import read_text
 
@@ -57,7 +57,7 @@ def read_lines(path: str | Path) -> list[str]:
 
 def ids_of(paths: Sequence[str], root: Path) -> list[str]:
     """Ids for images that have none: their stems, or their paths where stems repeat."""
-    names = (split_path(path)[1] for path in paths)
+    names = (name_of(path) for path in paths)
     stems = [
         name.rsplit(".", 1)[0] if is_image(name) or os.sep in path else name
         for name, path in zip(names, paths, strict=True)

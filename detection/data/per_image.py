@@ -18,7 +18,7 @@ from detection.data.sheet import Format, Sheet
 from detection.data.split_lists import Lists
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, role_of
-from resight.data.tree import Tree, head, some_of, split_path, stem_of
+from resight.data.tree import Tree, head, name_of, some_of, split_path, stem_of
 from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
 from resight.prediction.media import is_drawn
@@ -119,7 +119,7 @@ class PerImageSet:
         for folder in {split_path(image)[0] for image in outside}:
             twins = {Path(folder), Path("labels".join(folder.rsplit("images", 1)))} - {self.tree.root}
             files += [file for twin in twins for file in Tree(twin).files(*self.format.suffixes)]
-        files = sorted(file for file in set(files) if split_path(file)[1].lower() not in TEXT_LISTS)
+        files = sorted(file for file in set(files) if name_of(file).lower() not in TEXT_LISTS)
         predicted = set(filter(self._is_predicted, [*files, *images])) - listed
         used_folders = {places(image) for image in listed} if predicted else set()
         predicted = {file for file in predicted if places(file) not in used_folders}
@@ -159,8 +159,8 @@ class PerImageSet:
         for file, image in pairs.items():
             if image and owners.setdefault(image, file) != file:
                 raise UserError(f"{image}: is labelled by both {owners[image]} and {file}. Remove one.")
-        entries = [_Entry(split_path(image or file)[1], image, file) for file, image in pairs.items()]
-        entries += [_Entry(split_path(image)[1], image, None) for image in images if image not in owners]
+        entries = [_Entry(name_of(image or file), image, file) for file, image in pairs.items()]
+        entries += [_Entry(name_of(image), image, None) for image in images if image not in owners]
         return sorted(entries, key=lambda entry: entry.image or entry.file or "")
 
     def _by_lists(self, lists: Lists) -> dict[str, list[int]]:

@@ -15,7 +15,7 @@ from detection.data.split_lists import config_lists, folder_lists, image_sets, i
 from resight.data.archives import unpacked
 from resight.data.splits import WHOLE, role_of
 from resight.data.tables import RESULTS, TABLE_SUFFIXES
-from resight.data.tree import PLAIN_FOLDERS, Tree, head, some_of, split_path
+from resight.data.tree import PLAIN_FOLDERS, Tree, head, name_of, some_of
 from resight.errors import UserError, log
 from resight.options.reading import AS_STATED, ReadingOptions
 
@@ -92,7 +92,7 @@ def _formats_in(tree: Tree) -> Iterator[Format]:
 
 def _candidates(tree: Tree, format: Format) -> Iterator[str]:
     for file in tree.files(*format.suffixes):
-        is_result = file.lower().endswith(TABLE_SUFFIXES) and RESULTS.search(split_path(file)[1])
+        is_result = file.lower().endswith(TABLE_SUFFIXES) and RESULTS.search(name_of(file))
         if not (is_result or (format.background and PREDICTIONS.search(Path(file[len(str(tree.root)) :]).as_posix()))):
             yield file
 
@@ -107,9 +107,9 @@ def _open_folder(tree: Tree, format: Format, reading: ReadingOptions) -> list[So
         candidates = list(_candidates(tree, format))
         found = {file for file in candidates if format.recognises(file, head(file))}
         # A split's file may be damaged, or have no box to be recognised by. It is still named like the others.
-        names = set() if format.own_ids else {split_path(file)[1] for file in found}
+        names = set() if format.own_ids else {name_of(file) for file in found}
         names |= {re.sub("train(ing)?", val, name) for name in names for val in ("val", "valid", "validation")}
-        files = [Path(file) for file in candidates if file in found or split_path(file)[1] in names]
+        files = [Path(file) for file in candidates if file in found or name_of(file) in names]
         return [open_listings(tree.root, files, format, reading)]
     if tree.root.name.lower() in PLAIN_FOLDERS - {"data"} and not tree.images():
         tree = Tree(tree.root.parent)

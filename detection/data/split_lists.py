@@ -12,7 +12,7 @@ from typing import Any
 from resight.data.images import is_image
 from resight.data.locating import locate, places
 from resight.data.splits import is_split_name, role_of
-from resight.data.tree import Tree, head, split_path, stem_of
+from resight.data.tree import Tree, head, name_of, stem_of
 from resight.errors import UserError, log
 from resight.files import read_bytes
 
@@ -43,7 +43,7 @@ def folder_lists(tree: Tree) -> Lists:
     stems = set(map(stem_of, images)) if named else set()
     for file in named:
         first = head(file).partition(b"\n")[0].strip().decode(errors="replace")
-        if is_image(first) or (is_split_name(stem_of(file)) and split_path(first)[1] in stems):
+        if is_image(first) or (is_split_name(stem_of(file)) and name_of(first) in stems):
             files.append(Path(file))
     for path in files:
         lines = head(str(path)).splitlines()[:100]
@@ -56,7 +56,7 @@ def folder_lists(tree: Tree) -> Lists:
 
 
 def _may_name_split(file: str) -> bool:
-    return re.search("train|val|test", split_path(file)[1], re.I) is not None
+    return re.search("train|val|test", name_of(file), re.I) is not None
 
 
 def read_list(file: Path, images: list[str]) -> list[str]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from detection.localization.evaluation import HEADER, Evaluation
 from detection.metrics.ilsvrc import Examples
-from detection.report import COLOURS, MAX_MARKS, MISSED, WORST_IMAGES, picture_of
+from detection.report import COLOURS, MISSED, WORST_IMAGES, picture_of
 from resight.errors import Problem
 from resight.report import sections
 from resight.report.page import Section, Table, counted, write_page
-from resight.report.pictures import Gallery, Mark, Picture
+from resight.report.pictures import MAX_MARKS, Gallery, Mark, Picture
 
 LEGEND = {name: COLOURS[name] for name in (MISSED, "misplaced")}
 

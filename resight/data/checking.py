@@ -1,13 +1,11 @@
 """What checking a data set means for any task: decoding every image, finding copies across splits, and the result."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import permutations
+from itertools import batched, permutations
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +17,12 @@ from resight.data.near_duplicates import near_duplicates
 from resight.data.similarity import thumbnail
 from resight.data.splits import role_of
 from resight.data.suspects import Audit
-from resight.errors import Problem, UserError
+from resight.errors import Problem
 from resight.report.page import Section, Table, counted, write_page
 from resight.report.sections import count_bars, problem_section
+from resight.runtime.threads import attempt
 
-MAX_THREADS = 8
-IMAGES_PER_TASK = 32
+IMAGES_AT_ONCE = 512
 MAX_PRINTED_CLASSES = 30
 COMMON_SIZES = 6
 
@@ -101,22 +99,19 @@ class DataCheck:
 def decode_all(files: Sequence[str], read: Callable[[int], np.ndarray]) -> tuple[dict[str, Decoded], list[Problem]]:
     """The images that `read(index)` decodes, by file, and a problem for each of the others."""
 
-    def decode(index: int) -> Decoded | Problem:
-        try:
-            image = np.ascontiguousarray(read(index))
-        except UserError as error:
-            return Problem(files[index], str(error).removeprefix(f"{files[index]}: "))
+    def decode(index: int) -> Decoded:
+        image = np.ascontiguousarray(read(index))
         size, digest = (image.shape[0], image.shape[1]), hashlib.sha256(image.data).digest()
         return Decoded(size, digest, thumbnail(image), partial(read, index))
 
-    tasks = [range(len(files))[start : start + IMAGES_PER_TASK] for start in range(0, len(files), IMAGES_PER_TASK)]
-    outcomes: list[Decoded | Problem] = []
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_THREADS)) as pool, progress("Decoding") as show:
-        for done in pool.map(lambda task: list(map(decode, task)), tasks):
-            outcomes += done
-            show(len(outcomes) / len(files), f"{len(outcomes):,} of {len(files):,} images")
-    decoded = {file: outcome for file, outcome in zip(files, outcomes, strict=True) if isinstance(outcome, Decoded)}
-    return decoded, [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    decoded, problems = dict[str, Decoded](), []
+    with progress("Decoding") as show:
+        for indices in batched(range(len(files)), IMAGES_AT_ONCE):
+            images, unreadable = attempt(decode, files.__getitem__, indices)
+            decoded |= {files[index]: image for index, image in images.items()}
+            problems += [Problem(file, message.removeprefix(f"{file}: ")) for file, message in unreadable]
+            show((done := indices[-1] + 1) / len(files), f"{done:,} of {len(files):,} images")
+    return decoded, problems
 
 
 def copies_across_splits(splits: Mapping[str, Sequence[str]], decoded: Mapping[str, Decoded]) -> list[Problem]:

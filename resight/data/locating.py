@@ -9,7 +9,7 @@ from itertools import product
 from urllib.parse import unquote
 
 from resight.data.splits import is_split_name, role_of
-from resight.data.tree import PLAIN_FOLDERS, split_path, stem_of
+from resight.data.tree import PLAIN_FOLDERS, name_of, split_path, stem_of
 from resight.errors import UserError
 
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
@@ -23,15 +23,15 @@ def locate(wanted: Sequence[str], images: Collection[str], by_stem: bool = False
     Among images of one name, the one whose folders agree best is meant. A path that names no image may still mean
     one that no other path names: as a URL, with or without its suffix, or as an upload renamed it.
     """
-    own, other = (stem_of, _name_of) if by_stem else (_name_of, stem_of)
+    own, other = (stem_of, name_of) if by_stem else (name_of, stem_of)
     found = _pair(wanted, images, lambda path: _fold(own(path)), lambda image: _fold(own(image)))
     # Only one side at a time loses a prefix, or 20240101-cam would mean 20240102-cam.
-    for (ours, theirs), name_of in product(((False, False), (True, False), (False, True)), (own, other)):
+    for (ours, theirs), part_of in product(((False, False), (True, False), (False, True)), (own, other)):
         if None not in found or not (free := set(images).difference(found)):
             break
         missing = [index for index, image in enumerate(found) if image is None]
         paths = [_path_of_url(wanted[index]) for index in missing]
-        matches = _pair(paths, free, _as_uploaded(own, ours), _as_uploaded(name_of, theirs))
+        matches = _pair(paths, free, _as_uploaded(own, ours), _as_uploaded(part_of, theirs))
         for index, image in zip(missing, matches, strict=True):
             found[index] = image
     return _without_strangers(wanted, found)
@@ -57,15 +57,11 @@ def _pair(
     return found
 
 
-def _name_of(path: str) -> str:
-    return split_path(path)[1]
-
-
-def _as_uploaded(name_of: Callable[[str], str], without_prefix: bool) -> Callable[[str], str]:
+def _as_uploaded(part_of: Callable[[str], str], without_prefix: bool) -> Callable[[str], str]:
     """Web tools turn the spaces of a name into underscores, and drop its punctuation."""
 
     def key(path: str) -> str:
-        name = _PUNCTUATION.sub("", _fold(name_of(path)).replace(" ", "_"))
+        name = _PUNCTUATION.sub("", _fold(part_of(path)).replace(" ", "_"))
         return _UPLOAD_PREFIX.sub("", name) if without_prefix else name
 
     return key

@@ -57,7 +57,7 @@ class Tree:
     def data_files(self) -> list[str]:
         """Those that could hold annotations, in any format."""
         files = self.files(*chain.from_iterable(_BOX_SIGNS), *_BINARY_SUFFIXES)
-        return [file for file in files if not _PROSE.match(split_path(file)[1])]
+        return [file for file in files if not _PROSE.match(name_of(file))]
 
     def box_files(self) -> Iterator[str]:
         """Those that speak of boxes or outlines, in any format. Beside folders of classes, they must concern images."""
@@ -103,12 +103,16 @@ def split_path(path: str) -> tuple[str, str]:
     return folder, name
 
 
+def name_of(path: str) -> str:
+    return split_path(path)[1]
+
+
 def stem_of(path: str) -> str:
-    return split_path(path)[1].rsplit(".", 1)[0]
+    return name_of(path).rsplit(".", 1)[0]
 
 
 def _first_part(path: str) -> str:
-    return split_path(path)[1].partition(".")[0].lower()
+    return name_of(path).partition(".")[0].lower()
 
 
 def some_of(files: list[str]) -> str:

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-Colour = tuple[int, int, int]
+from resight.drawing import Colour
+
+MAX_MARKS, MAX_CAPTIONS = 300, 8  # of one picture
 
 
 class Mark(NamedTuple):

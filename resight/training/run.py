@@ -53,20 +53,17 @@ def start[Config: LoopOptions](config: Config, callbacks: Sequence[Callback] = (
 
 def _with_earlier_reading[Config: LoopOptions](config: Config) -> Config:
     """Data that the run given as --weights was trained on is read as that run read it."""
-    options = dict(config)
-    data = options.get("data", ())
-    data = data if isinstance(data, tuple) else (data,)
-    unset = options.keys() - config.model_fields_set
-    readings = [reading_of_run(options["weights"], path) for path in data]
+    data, unset = config.paths("data"), dict(config).keys() - config.model_fields_set
+    readings = [reading_of_run(config.weights, path) for path in data]
     kept = {name: value for reading in readings for name, value in reading.items() if name in unset}
     if not kept:
         return config
     if {} in readings:
         raise UserError(
-            f"{data[readings.index({})]}: is new to {options['weights']}, which read its own data with "
+            f"{data[readings.index({})]}: is new to {config.weights}, which read its own data with "
             f"{', '.join(map(flag, kept))}. One value serves all data sets: give one that suits them all."
         )
-    log.info("Reading the data as %s did: %s", options["weights"], " ".join(map(_as_flag, kept, kept.values())))
+    log.info("Reading the data as %s did: %s", config.weights, " ".join(map(_as_flag, kept, kept.values())))
     return config.completed(**kept)
 
 
