@@ -10,6 +10,7 @@ from classification.data.holdout import divide
 from classification.data.layouts import find_splits
 from classification.data.split import Split
 from resight.data.holdout import NO_PRECEDENT, Precedent
+from resight.data.images import require_decoders
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
 from resight.errors import UserError
 from resight.options.reading import AS_STATED, LabelOptions
@@ -28,7 +29,9 @@ class DataSet:
     def read(self, name: str) -> Split:
         if name not in self._readers:
             raise UserError(f"{self.root}: has no split '{name}'. Its splits are: {', '.join(self.names)}.")
-        return self._readers[name]()
+        split = self._readers[name]()
+        require_decoders(f"{split.root}{os.sep}{file}" for file in split.files.tolist())
+        return split
 
     def for_training(
         self, train: str | None = None, val: str | None = None, precedent: Precedent = NO_PRECEDENT

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from detection.data.classes import fitting_offset, look_up, unknown_ids
 from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
 from detection.data.layout import ids_of
 from detection.data.sheet import CROWD, DIFFICULT, OUTLINE, Sheet
-from resight.data.images import image_size
+from resight.data.images import image_size, require_decoders
 from resight.errors import Problem, UserError
 
 ROUNDING = 0.05  # pixels over the edge that come from a file's few decimals, and are clipped without a word
@@ -102,6 +102,8 @@ class _Repair:
         sizes = np.where(((sizes > 0) & (sizes < 2**31)).all(1, keepdims=True), sizes, 0).round().astype(np.int64)
         background = sheet.reading.unlabelled == "background" if sheet.reading.unlabelled else sheet.format.background
         skip_unannotated = any(sheet.annotated) and not background
+        opened = (np.array(sheet.annotated, bool) | (not skip_unannotated)) & ((sizes[:, 0] == 0) | self.need_images)
+        require_decoders(compress(sheet.files, opened.tolist()))
         for image, (file, unknown) in enumerate(zip(sheet.files, (sizes[:, 0] == 0).tolist(), strict=True)):
             if skip_unannotated and not sheet.annotated[image]:
                 detail = "" if file else f": {sheet.names[image]}"

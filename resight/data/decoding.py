@@ -19,7 +19,9 @@ from resight.data.pixels import to_rgb
 from resight.errors import UserError
 
 MAX_PIXELS = 2**30  # OpenCV's limit, which it checks in the header
-FORMATS = "JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000"  # not all of Pillow's: EPS would run a program
+# Not all of Pillow's: EPS would run a program.
+FORMATS = "JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF"
+HEIC = re.compile(rb".{4}ftyp(he[iv]|m[is]f1)", re.DOTALL)  # AVIF may have the last two brands, beside its own
 JPEGS = "JPEG", "MPO"
 BARE_JPEG = re.compile(rb"\xff\xd8\xff\xe0\x00\x10JFIF.{10}\xff\xdb", re.DOTALL)  # no metadata before its tables
 PLAIN_MODES = "L", "LA", "RGB", "RGBA", "I", "F", "I;16", "I;16L", "I;16B"
@@ -88,19 +90,22 @@ def is_turned(file: IO[bytes]) -> bool:
 
 
 def _open(file: IO[bytes]) -> Image.Image | None:
-    file.seek(4)
+    file.seek(0)
+    start = file.read(64)
     try:
-        return Image.open(file, formats=_boxed_formats() if file.read(4) == b"ftyp" else FORMATS)
+        return Image.open(file, formats=heic_formats() if HEIC.match(start) and b"avi" not in start else FORMATS)
     except (Image.UnidentifiedImageError, Image.DecompressionBombError):
         return None
 
 
 @cache
-def _boxed_formats() -> tuple[str, ...]:
-    import pi_heif  # here, so that all other formats read without it
-
-    pi_heif.register_heif_opener()
-    return "AVIF", "HEIF"
+def heic_formats() -> tuple[str, ...]:
+    try:
+        import pillow_heif
+    except ImportError:
+        raise UserError("HEIC needs a decoder, which is not installed: pip install pillow-heif.") from None
+    pillow_heif.register_heif_opener()
+    return ("HEIF",)
 
 
 def _suits_opencv(header: Image.Image) -> bool:

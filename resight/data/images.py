@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from resight.data.decoding import decode, from_pillow, upright_size
+from resight.data.decoding import decode, from_pillow, heic_formats, upright_size
 from resight.data.pixels import to_rgb
 from resight.errors import UserError
 from resight.files import read_bytes, write_bytes
@@ -19,8 +19,9 @@ from resight.files import read_bytes, write_bytes
 if TYPE_CHECKING:
     from torch import Tensor
 
+HEIC_SUFFIXES = ".heic", ".heif", ".hif"
 IMAGE_SUFFIXES = (
-    *(".avif", ".bmp", ".gif", ".heic", ".heif", ".hif", ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo"),
+    *(".avif", ".bmp", ".gif", *HEIC_SUFFIXES, ".jfif", ".jp2", ".jpeg", ".jpg", ".mpo"),
     *(".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"),
 )
 MAX_CHANNELS = 4
@@ -52,6 +53,15 @@ def walk(folder: Path, skipped: tuple[str, ...] = ()) -> Iterator[tuple[str, str
 
 def find_images(folder: Path) -> list[Path]:
     return sorted(Path(parent, name) for parent, name in walk(folder) if is_image(name))
+
+
+def require_decoders(files: Iterable[str | None]) -> None:
+    """Refuse images that only want an optional decoder. Later, they would be skipped like damaged ones."""
+    if first := next((file for file in files if file and file.lower().endswith(HEIC_SUFFIXES)), None):
+        try:
+            heic_formats()
+        except UserError as error:
+            raise UserError(f"{first}: {error}") from None
 
 
 def read_image(path: str | os.PathLike[str], short_side: float = math.inf) -> np.ndarray:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from resight.data.images import image_size, is_image, walk
+from resight.data.images import image_size, is_image, require_decoders, walk
 from resight.errors import UserError
 from resight.prediction.video import is_video
 
@@ -36,6 +36,7 @@ def find_sources(paths: Sequence[Path], skipped: Path | None = None) -> list[Sou
             names[str(path)] = path.name
         else:
             raise UserError(f"{path}: no such file or folder.")
+    require_decoders(names)
     sources, taken = [], set()
     for file, name in names.items():
         stem = str(Path(name).with_name(_shortened(Path(name).stem)))

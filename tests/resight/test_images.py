@@ -2,7 +2,9 @@ import io
 import os
 import shutil
 import struct
+import sys
 import zlib
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -11,8 +13,12 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
+from classification.data import DataSet
+from detection.data import read_split
+from resight.data.decoding import heic_formats
 from resight.data.images import as_image, find_images, image_size, read_image, write_image
 from resight.errors import UserError
+from resight.prediction.media import find_sources
 
 
 def chunk(kind, content):
@@ -107,10 +113,31 @@ def test_a_heic_photo_is_found_and_read_upright(tmp_path):
     upright[:32, 32:, 0] = 255
     assert image_size(path) == (96, 64)
     assert np.abs(read_image(path) - upright).mean() < 2
-    for kept in 24, -20:
+    for kept in 24, -60:
         (tmp_path / "cut.heic").write_bytes(path.read_bytes()[:kept])
         with pytest.raises(UserError, match="cut.heic: not a readable image"):
             read_image(tmp_path / "cut.heic")
+
+
+def test_without_its_decoder_heic_is_refused_by_name_and_avif_is_read(tmp_path, monkeypatch, make_image):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    heic_formats.cache_clear()
+    for folder in "cats", "dogs":
+        (tmp_path / folder).mkdir()
+        exif = Image.Exif()
+        exif[0x0112] = 6
+        Image.fromarray(make_image(96, 128)).save(tmp_path / folder / f"{folder}.avif", exif=exif.tobytes())
+    assert read_image(tmp_path / "cats/cats.avif").shape == (128, 96, 3)
+    photo = shutil.copy(Path(__file__).with_name("turned.heic"), tmp_path / "dogs/IMG_1.HEIC")
+    refused = partial(pytest.raises, UserError, match="IMG_1.HEIC: .*pip install pillow-heif")
+    for read in read_image, image_size, lambda _: find_sources([tmp_path]), lambda _: DataSet(tmp_path).read("all"):
+        with refused():
+            read(photo)
+    (tmp_path / "classes.txt").write_text("dog")
+    for name in "dogs", "IMG_1":
+        (tmp_path / f"dogs/{name}.txt").write_text("0 0.5 0.5 0.2 0.2")
+    with refused():
+        read_split(tmp_path, "all")
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
