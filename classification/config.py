@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, P
 
 from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
 from resight.options.reading import LabelOptions
+from resight.options.training import TransformOptions
 
 Share = Annotated[float, Field(gt=0, le=1)]
 
@@ -30,7 +31,7 @@ class DataOptions(LabelOptions):
     """Subtract the mean training image, rather than the mean colour."""
 
 
-class AugmentationOptions(Options):
+class AugmentationOptions(TransformOptions):
     """Augmentation"""
 
     crop: Literal["shift", "scale", "area"] = "area"

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat, Posit
 
 from resight.options import DeviceOptions, Fraction, LoopOptions, Needs, Options
 from resight.options.reading import ReadingOptions
+from resight.options.training import TransformOptions
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
 FPN_ONLY = Needs("arch", "fpn")
@@ -173,7 +174,7 @@ class SamplingOptions(Options):
     """Positive fraction: the largest share of those RoIs that are objects."""
 
 
-class AugmentationOptions(Options):
+class AugmentationOptions(TransformOptions):
     """Augmentation"""
 
     scale_jitter: tuple[PositiveFloat, PositiveFloat] = (1, 1)

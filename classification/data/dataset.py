@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from classification.data.holdout import divide
 from classification.data.layouts import find_splits
 from classification.data.split import Split
+from resight.data.class_map import mapped, require_known
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.images import require_decoders
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
@@ -24,6 +26,7 @@ class DataSet:
     def __init__(self, root: str | os.PathLike[str], reading: LabelOptions = AS_STATED) -> None:
         self.root = Path(root)
         self._readers = find_splits(self.root, reading)
+        self._class_map = reading.class_map or {}
         self.names = list(self._readers)
 
     def read(self, name: str) -> Split:
@@ -31,7 +34,20 @@ class DataSet:
             raise UserError(f"{self.root}: has no split '{name}'. Its splits are: {', '.join(self.names)}.")
         split = self._readers[name]()
         require_decoders(f"{split.root}{os.sep}{file}" for file in split.files.tolist())
-        return split
+        return self._mapped(split) if self._class_map else split
+
+    def _mapped(self, split: Split) -> Split:
+        # A split may lack some classes. Listing the others takes time, so is done only if there is doubt.
+        if not set(self._class_map) <= set(split.classes):
+            stated = (name for read in self._readers.values() for name in read().classes)
+            require_known(self._class_map, stated, self.root)
+        classes, places = mapped(split.classes, self._class_map)
+        labels = places[split.labels]
+        if (labels < 0).all():
+            raise UserError(f"{self.root}: --class-map drops every image of '{split.name}'. Keep one of its classes.")
+        if dropped := (labels < 0).sum():
+            log.info("--class-map leaves out %d of the %d images of '%s'.", dropped, len(split), split.name)
+        return replace(split, classes=classes, labels=labels).select(labels >= 0)
 
     def for_training(
         self, train: str | None = None, val: str | None = None, precedent: Precedent = NO_PRECEDENT

@@ -1,6 +1,4 @@
-"""Random crops of large images, one image at a time. Nothing else in classification uses albumentations."""
-
-import random
+"""Random crops of large images, one image at a time."""
 
 import albumentations as A
 import cv2
@@ -8,6 +6,7 @@ import numpy as np
 
 from classification.config import AugmentationOptions
 from resight.errors import UserError
+from resight.training.transforms import seed_steps
 
 ASPECTS = (3 / 4, 4 / 3)
 
@@ -29,6 +28,5 @@ class RandomCrops:
 
     def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """uint8 [height, width, 3] -> [size, size, 3]."""
-        # Left to itself, albumentations repeats its draws in every worker and epoch.
-        self._steps.set_random_state(rng, random.Random(int(rng.integers(2**62))))
+        seed_steps(self._steps, rng)
         return self._steps(image=image)["image"]

@@ -1,6 +1,6 @@
 """Training batches. Each depends only on the seed, the epoch and its images, so a run resumes exactly."""
 
-__lazy_modules__ = ["classification.training.crops"]  # albumentations takes a second to import
+__lazy_modules__ = ["classification.training.crops", "resight.training.transforms"]  # albumentations takes a second
 
 from collections.abc import Sequence
 
@@ -14,6 +14,7 @@ from classification.training import augmentation
 from classification.training.crops import RandomCrops
 from resight.errors import Problem, UserError
 from resight.training import Batch
+from resight.training.transforms import Transform, UserTransform
 
 MAX_BYTES_IN_MEMORY = 2 * 1024**3
 DECODED_AT_ONCE = 4096
@@ -22,13 +23,21 @@ DECODED_AT_ONCE = 4096
 class Loader:
     """(epoch, indices) -> squares uint8 [B, side, side, 3], labels [B] and their `Augmentation`."""
 
-    def __init__(self, split: Split, options: AugmentationOptions, framing: Framing, seed: int = 0) -> None:
+    def __init__(
+        self,
+        split: Split,
+        options: AugmentationOptions,
+        framing: Framing,
+        seed: int = 0,
+        transform: "Transform | None" = None,
+    ) -> None:
+        self.own = UserTransform(options.transform, transform) if options.transform else None
         self.split, self.options, self.framing, self.seed = split, options, framing, seed
         self.crops = None if options.crop == "shift" else RandomCrops(options, framing.image_size)
         self.held: np.ndarray | None = None
         """Every image's square, if the set is small and its crops are only shifted."""
         self._unreadable: dict[int, Problem] = {}
-        if not self.crops and 3 * len(split) * framing.short_side**2 <= MAX_BYTES_IN_MEMORY:
+        if not (self.crops or self.own) and 3 * len(split) * framing.short_side**2 <= MAX_BYTES_IN_MEMORY:
             self._hold()
 
     def __call__(self, epoch: int, indices: np.ndarray) -> Batch:
@@ -57,12 +66,19 @@ class Loader:
             self._unreadable.update(zip((index for index in run if index not in squares), problems, strict=True))
 
     def _read(self, index: int) -> np.ndarray:
+        if self.own and self.own.needs_full_size:
+            return self.split.image(index)
         if self.crops:
             return self.split.image(index, self.crops.finest_side)
-        return self.framing.square(self.split.image(index, 2 * self.framing.short_side))
+        image = self.split.image(index, 2 * self.framing.short_side)
+        return image if self.own else self.framing.square(image)
 
     def _square(self, image: np.ndarray, epoch: int, index: int) -> np.ndarray:
-        return self.crops(image, np.random.default_rng([self.seed, epoch, index])) if self.crops else image
+        if not (self.crops or self.own):
+            return image
+        rng = np.random.default_rng([self.seed, epoch, index])
+        image = self.own(rng, image)["image"] if self.own else image
+        return self.crops(image, rng) if self.crops else self.framing.square(image)
 
 
 def _without(indices: np.ndarray, missing: list[int], problems: Sequence[Problem]) -> np.ndarray:

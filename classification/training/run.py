@@ -1,5 +1,7 @@
 """Training a classifier with the shared loop."""
 
+__lazy_modules__ = ["resight.training.transforms"]  # albumentations takes a second to import
+
 import logging
 import os
 from collections.abc import Sequence
@@ -24,11 +26,13 @@ from classification.training import augmentation
 from classification.training.defaults import resolve
 from classification.training.loading import Loader
 from resight.checkpoints.model_files import Weights
+from resight.data.class_map import renamed_in_model
 from resight.errors import UserError
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training import Callback, Fingerprint, Task, Trained, fit, start
 from resight.training.rounds import keep_holdout, precedent_of
+from resight.training.transforms import Transform, with_transform
 
 log = logging.getLogger("resight")
 
@@ -58,12 +62,14 @@ class Learner(nn.Module):
         return F.cross_entropy(logits.float(), targets, label_smoothing=self.smoothing)
 
 
-def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained[Evaluation]:
+def train(
+    config: TrainConfig, *, transform: "Transform | None" = None, callbacks: Sequence[Callback] = ()
+) -> Trained[Evaluation]:
     """Train a classifier into the run folder `config.out`, and score its final weights."""
-    with start(config, callbacks) as run:
+    with start(config if transform is None else with_transform(config, transform), callbacks) as run:
         if name := run.given.download:
             distributed.on_first(lambda: download(name, run.given.data))
-        config, task, training, validation = training_task(run.given, run.runtime)
+        config, task, training, validation = training_task(run.given, run.runtime, transform)
         run.begin(config, _fingerprint(training), _fingerprint(validation))
         keep_holdout(config.out, validated_on(validation, training), validation.files.tolist())
         trained = fit(task, config, run)
@@ -75,7 +81,9 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
         return replace(trained, problems=problems)
 
 
-def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
+def training_task(
+    given: TrainConfig, runtime: Runtime, transform: "Transform | None" = None
+) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
     """The options with nothing left open, the task for the loop, and its training and validation splits."""
     training, validation = DataSet(given.data, given).for_training(
         given.train_split, given.val_split, precedent_of(given, given.weights)
@@ -87,11 +95,14 @@ def training_task(given: TrainConfig, runtime: Runtime) -> tuple[TrainConfig, Ta
     log_left_out(training)
     log_left_out(validation)
     config, weights = resolve(given, runtime, training, validation)
+    if weights and config.class_map and (before := weights.description.get("classes")):
+        renamed = renamed_in_model(before, training.classes, config.class_map)
+        weights = weights._replace(description={**weights.description, "classes": renamed})
     model = _starting_model(config, weights, training)
     weighted = given.auxiliary_weight not in (0, LossOptions().auxiliary_weight)
     if weighted and not given.resume and getattr(model.net, "auxiliary", None) is None:
         raise UserError(f"--auxiliary-weight: {model.backbone} has no auxiliary classifier. Leave it out.")
-    loader = Loader(training, config.only(AugmentationOptions), model.framing, config.seed)
+    loader = Loader(training, config.only(AugmentationOptions), model.framing, config.seed, transform)
     splits = {"train_split": training.name, **validated_on(validation, training).described()}
     task: Task[Learner, Evaluation] = Task(
         model=Learner(model, config.only(LossOptions)),

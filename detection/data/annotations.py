@@ -62,6 +62,7 @@ class Annotations:
     stated: StatedBoxes  # what scoring compares with, sorted by image
     labelled: bool = True  # False where a test server keeps the labels
     problems: tuple[Problem, ...] = ()
+    stated_classes: tuple[str, ...] = ()  # as they were before --class-map
 
     def __len__(self) -> int:
         return len(self.files)

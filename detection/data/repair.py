@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import NO_ANNOTATION, NO_IMAGE, with_boxes
+from detection.data.account import NO_ANNOTATION, NO_IMAGE, log, with_boxes
 from detection.data.annotations import Annotations, StatedBoxes, row_starts, to_xywh
 from detection.data.classes import fitting_offset, look_up, unknown_ids
 from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
 from detection.data.layout import ids_of
 from detection.data.sheet import CROWD, DIFFICULT, OUTLINE, Sheet
+from resight.data.class_map import mapped
 from resight.data.images import image_size, require_decoders
 from resight.errors import Problem, UserError
 
@@ -35,14 +36,15 @@ class _Repair:
         self.problems = [problem for _, problem in sheet.problems]
         owners = np.array(sheet.owners, np.int64)
         self.sizes, self.present = self._measure_images(np.bincount(owners, minlength=len(sheet)).tolist())
-        self.rows = np.flatnonzero(self.present[owners])
+        self.classes, self.labels = self._mapped_classes()
+        self.rows = np.flatnonzero(self.present[owners] & (self.labels >= 0))
         self.images, self.marks = owners[self.rows], np.array(sheet.marks, np.int64)[self.rows]
         numbers = np.fromiter(chain.from_iterable(sheet.numbers), np.float64, 4 * len(owners))
         self.numbers = numbers.reshape(-1, 4)[self.rows]
 
     def annotations(self, name: str) -> Annotations:
         sheet, images = self.sheet, self.images
-        labels, drawn = self._labels(), self._corners()
+        labels, drawn = self.labels[self.rows], self._corners()
         corners = np.sort(drawn.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
         # Scoring needs neither the images nor their sizes: any frame that holds the boxes will do.
         unknown = (self.sizes == 0).any(1)[images]
@@ -79,8 +81,8 @@ class _Repair:
             name=name,
             source=self.source,
             format=sheet.format.name,
-            classes=tuple(sheet.classes.values()),
-            class_ids=tuple(sheet.classes),
+            classes=tuple(self.classes.values()),
+            class_ids=tuple(self.classes),
             files=np.array([sheet.files[image] or sheet.names[image] for image in kept.tolist()], str),
             image_ids=self._image_ids(kept.tolist()),
             sizes=self.sizes[kept],
@@ -93,6 +95,7 @@ class _Repair:
             stated=stated.of_images(kept, len(sheet)),
             labelled=any(sheet.annotated),
             problems=tuple(self.problems),
+            stated_classes=tuple(sheet.classes.values()),
         )
 
     def _measure_images(self, box_counts: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -121,12 +124,27 @@ class _Repair:
                 present[image] = True
         return sizes, present
 
+    def _mapped_classes(self) -> tuple[dict[int | str, str], np.ndarray]:
+        """Names by id, and the place among them of every box on the sheet: -1 if its class is dropped."""
+        stated, labels, class_map = self.sheet.classes, self._labels(), self.sheet.reading.class_map
+        if not class_map:
+            return stated, labels
+        names, places = mapped(list(stated.values()), class_map)
+        if stated and not names:
+            raise UserError(f"{self.source}: --class-map drops every class. Keep at least one.")
+        if dropped := np.count_nonzero(places[labels] < 0):
+            log.info("%s: --class-map leaves out %d of %d boxes.", self.source, dropped, len(labels))
+        # Merged classes take the id of the one whose name stays, or else of the first.
+        ids = {names[place]: own for own, place in zip(reversed(stated), places[::-1], strict=True) if place >= 0}
+        ids |= {name: own for own, name in stated.items() if class_map.get(name, name) == name}
+        return {ids[name]: name for name in names}, places[labels]
+
     def _labels(self) -> np.ndarray:
-        """[K] places in the sheet's classes."""
+        """The place in the sheet's classes of every box on it."""
         sheet, known = self.sheet, list(self.sheet.classes)
         labels = look_up(sheet.labels, known, sheet.reading.class_offset)
         if (labels >= 0).all():
-            return labels[self.rows]
+            return labels
         row, unknown = int(labels.argmin()), unknown_ids(sheet.labels, labels)
         named = f"the {len(known)} that are named" + (f", {known[0]} to {known[-1]}" if known else "")
         is_telling = len(set(sheet.labels)) > 1 or len(known) == 1
@@ -211,7 +229,7 @@ class _Repair:
         )
 
     def _note_classes_of_crowds(self, labels: np.ndarray, crowd: np.ndarray) -> None:
-        names = list(self.sheet.classes.values())
+        names = list(self.classes.values())
         for label in np.setdiff1d(labels[crowd], labels[~crowd]).tolist() if crowd.any() else ():
             message = (
                 f"class with only crowds, which are never learnt or scored: all {np.count_nonzero(labels == label)} "

@@ -10,6 +10,7 @@ from detection.data.annotations import Annotations
 from detection.data.holdout import held_out
 from detection.data.layout import Source
 from detection.data.recognising import open_sources
+from resight.data.class_map import require_known
 from resight.data.splits import HOLDOUT, is_split_name, role_of
 from resight.errors import UserError
 from resight.options.reading import AS_STATED, ReadingOptions
@@ -31,6 +32,7 @@ def read_split(
             raise UserError(f"{data}: '{split}' is in several data sets. Name one, as in {source.path.name}/{split}.")
         found = read_named(source, name, need_images)
     log_problems(found.problems)
+    require_known(reading.class_map, found.stated_classes, found.source)
     return qualified(found, sources)
 
 
@@ -42,6 +44,7 @@ def read_all(data: Path, need_images: bool = True, reading: ReadingOptions = AS_
     """Every split, and as "unlisted" the files that are in none. Splits may share images, or be left with none."""
     sources = open_sources(data, reading)
     splits = [qualified(read(need_images), sources) for source in sources for read in source.splits.values()]
+    require_known(reading.class_map, (name for split in splits for name in split.stated_classes), data)
     return [split for split in splits if len(split) or split.problems]
 
 

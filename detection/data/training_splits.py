@@ -23,6 +23,7 @@ from detection.data.sources import (
     validation_split,
 )
 from resight.data.account import describe
+from resight.data.class_map import require_known
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
 from resight.errors import UserError
@@ -53,6 +54,8 @@ def read_training(
         trains, vals = _named_validation(named, parts, precedent)
     else:
         trains, vals = _default_validation(sources, parts, bool(train_split), precedent)
+    stated = (name for part in trains + vals for name in part.stated_classes)
+    require_known(reading.class_map, stated, ", ".join(map(str, data)))
     train, val = (concatenate([qualified(part, sources) for part in side]) for side in (trains, vals))
 
     if not len(val):

@@ -1,13 +1,13 @@
-"""One training image: cropped, resized, flipped and recoloured. The only module here that uses albumentations."""
+"""One training image: cropped, resized, flipped and recoloured. The user's own transform comes first."""
 
-import random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import albumentations as A
 import cv2
 import numpy as np
 
 from detection.config import AugmentationOptions, OutputOptions
+from resight.training.transforms import Transform, UserTransform, seed_steps
 
 CROPS_WITH_AN_OBJECT = 0.9
 MAX_STRETCH = 0.1
@@ -30,7 +30,8 @@ class Augmented(NamedTuple):
 
 
 class Augmenter:
-    def __init__(self, options: AugmentationOptions, sizing: OutputOptions) -> None:
+    def __init__(self, options: AugmentationOptions, sizing: OutputOptions, transform: Transform | None = None) -> None:
+        self.own = UserTransform(options.transform, transform, MIN_VISIBLE) if options.transform else None
         self.options, self.sizing = options, sizing
         self.crop_size = options.crop_size or (sizing.tile and sizing.size)
         jitter = options.colour_jitter
@@ -57,6 +58,10 @@ class Augmenter:
         weights: np.ndarray | None = None,
     ) -> Augmented:
         """`weights` [n] are in proportion to each box's chance of being the one that a crop is taken around."""
+        given = np.arange(len(boxes))
+        if self.own:
+            image, boxes, given = _unpacked(self.own(rng, image, bboxes=boxes, rows=given))
+            weights = None if weights is None else weights[given]
         scale = self.sizing.scale(*image.shape[:2])
         if self.crop_size:
             stretch = np.exp(rng.uniform(-MAX_STRETCH, MAX_STRETCH) * np.array([1, -1]))
@@ -65,11 +70,14 @@ class Augmenter:
         else:
             image, boxes, visible = *_resized(image, boxes, zoom * scale), np.ones(len(boxes))
         rows = np.flatnonzero((boxes[:, 2:] - boxes[:, :2]).min(1) >= MIN_SIDE)
-        # Its own seeding would repeat the draws in every worker, and make all flips fire together.
-        self.transform.set_random_state(rng, random.Random(int(rng.integers(2**62))))
-        result = self.transform(image=image, bboxes=boxes[rows], rows=rows)
-        rows, boxes = np.asarray(result["rows"], np.int64), np.asarray(result["bboxes"], np.float32).reshape(-1, 4)
-        return Augmented(result["image"], boxes, rows, visible[rows] < MIN_VISIBLE)
+        seed_steps(self.transform, rng)
+        image, boxes, rows = _unpacked(self.transform(image=image, bboxes=boxes[rows], rows=rows))
+        return Augmented(image, boxes, given[rows], visible[rows] < MIN_VISIBLE)
+
+
+def _unpacked(result: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    boxes = np.asarray(result["bboxes"], np.float32).reshape(-1, 4)
+    return result["image"], boxes, np.asarray(result["rows"], np.int64)
 
 
 def _resized(image: np.ndarray, boxes: np.ndarray, scale: float | np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ class Loader(ImageReader):
     def __init__(self, split: Annotations, augment: Augmenter, seed: int = 0) -> None:
         cropped, sizing = augment.options.crop_size, augment.sizing
         # Tiles are sized in the pixels of the file.
-        reduces = cropped and not sizing.tile
+        reduces = (not augment.own.needs_full_size if augment.own else cropped) and not sizing.tile
         super().__init__(split, image_scales(split, sizing) * max(augment.options.scale_jitter) if reduces else 1)
         self.seed, self.augment, self.weights = seed, augment, object_weights(split)
         self.labels = np.where(split.ignored, IGNORED, split.labels + 1)

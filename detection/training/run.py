@@ -24,7 +24,7 @@ from detection.training.augmentation import Augmenter
 from detection.training.fingerprints import fingerprint
 from detection.training.loading import Loader
 from detection.training.presets import choose_start, resolve
-from detection.training.transfer import starting_network
+from detection.training.transfer import places_in, starting_network
 from resight.options.reading import ReadingOptions
 from resight.report.page import counted
 from resight.runtime import distributed
@@ -32,6 +32,7 @@ from resight.runtime.devices import Runtime
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
 from resight.training.batches import moved
 from resight.training.rounds import keep_holdout, precedent_of
+from resight.training.transforms import Transform, with_transform
 
 log = logging.getLogger("resight")
 
@@ -39,13 +40,15 @@ IMAGES_FOR_VALIDATION_LOSS = 24
 IMAGES_FOR_THRESHOLD = 64
 
 
-def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained[Evaluation]:
+def train(
+    config: TrainConfig, *, transform: Transform | None = None, callbacks: Sequence[Callback] = ()
+) -> Trained[Evaluation]:
     """Train a detector into the run folder `config.out`, and score its final weights."""
-    with start(config, callbacks) as run:
-        return _train(run)
+    with start(with_transform(config, transform), callbacks) as run:
+        return _train(run, transform)
 
 
-def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
+def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
     training, validation = read_training(
         given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given, given.weights)
@@ -69,14 +72,15 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     keep_holdout(given.out, validated, validation.files.tolist())
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages, config.frozen_depthwise)
-    load = Loader(training, Augmenter(config.only(AugmentationOptions), config.only(OutputOptions)), config.seed)
+    augment = Augmenter(config.only(AugmentationOptions), config.only(OutputOptions), transform)
+    load = Loader(training, augment, config.seed)
     few = np.unique(np.linspace(0, len(validation) - 1, IMAGES_FOR_THRESHOLD).astype(int))
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
         files=training.files[load.samples],
         load=load,
         groups=load.groups,
-        starts_trained=bool(source.detector and set(source.detector.architecture.classes) == set(training.classes)),
+        starts_trained=bool(source.detector and None not in places_in(source.detector, training, config)),
         validate=lambda model: _validate(model, validation, config, runtime),
         validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),

@@ -4,11 +4,14 @@ Every command that reads a data set inherits one of these groups, and hands it t
 """
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import StringConstraints
 
 from resight.options.declaring import Options
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn"]
+ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class LabelOptions(Options):
@@ -16,6 +19,8 @@ class LabelOptions(Options):
 
     label_field: str | None = None
     """The column of a table, or the attribute of a VIA region, that holds the class."""
+    class_map: dict[ClassName, ClassName | None] | None = None
+    """Rename, merge or drop classes as they are read: '{automobile: car, van: car, unwanted: null}'."""
 
 
 class ReadingOptions(LabelOptions):

@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from resight.errors import UserError
 from resight.options.declaring import Fraction, Needs, Options, flag
@@ -41,6 +49,17 @@ class StartOptions(Options):
     """Options of the backbone's family, as YAML: '{shortcut: A}'."""
     weights: str = "auto"
     """Pretrained weights: a run, model file, state dict, timm/NAME or none. By default ImageNet's, if published."""
+
+
+def _as_one_step(steps: Any) -> Any:
+    return {"Compose": {"transforms": list(steps)}} if isinstance(steps, list | tuple) else steps
+
+
+class TransformOptions(Options):
+    """Your own augmentation"""
+
+    transform: Annotated[dict[str, Any] | None, BeforeValidator(_as_one_step)] = None
+    """Steps of albumentations, applied before all other augmentation: '[{Rotate: {limit: 15, p: 0.5}}, MotionBlur]'."""
 
 
 class BudgetOptions(Options):
