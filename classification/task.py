@@ -6,9 +6,11 @@ __lazy_modules__ = [
     "classification.inference.classifier",
     "classification.report",
     "resight.checkpoints.model_files",
+    "resight.prediction.choosing",
     "resight.prediction.job",
 ]
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +23,12 @@ from classification.inference.classifier import Classifier, Prediction
 from classification.report import write_report as write_report
 from resight.checkpoints.model_files import Weights
 from resight.options.reading import LabelOptions
+from resight.prediction.choosing import UNCERTAINTY, uncertainty_of_classes, write_label_next
 from resight.prediction.job import Annotator
 from resight.task import Scored
 
 NAME = "classification"
-OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields}
+OPTIONS = {*ClassifierOptions.model_fields, *LabelOptions.model_fields, "label_next"}
 RESULT_FILES: tuple[str, ...] = ()
 
 
@@ -42,12 +45,16 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     return Scored(score(models, data, split, **options))
 
 
-def predict(models: list[Weights], **options: Any) -> Annotator:
+def predict(models: list[Weights], label_next: int = 0, **options: Any) -> Annotator:
     classifier = load(models, **options)
 
     def draw(image: Any, record: dict[str, Any]) -> Any:
         return Prediction(record["labels"], record["scores"], source=image).plot()
 
+    def record_of(found: Prediction) -> dict[str, Any]:
+        return found.to_record() | ({UNCERTAINTY: uncertainty_of_classes(found.scores)} if label_next else {})
+
+    writers = [partial(write_label_next, label_next)] if label_next else []
     return Annotator(
-        lambda images: [it.to_record() for it in classifier.predict(images)], draw, classifier.images_at_once
+        lambda images: list(map(record_of, classifier.predict(images))), draw, classifier.images_at_once, None, writers
     )

@@ -3,6 +3,8 @@
 # So that reading the options doesn't import torch.
 __lazy_modules__ = [
     "detection.config",
+    "detection.data",
+    "detection.data.converting",
     "detection.evaluation.ablation",
     "detection.evaluation.scoring",
     "detection.exporting",
@@ -12,6 +14,7 @@ __lazy_modules__ = [
 ]
 
 from detection.config import TrainConfig
+from detection.data.converting import convert
 from detection.evaluation.ablation import ablate
 from detection.evaluation.scoring import evaluate
 from detection.exporting import export
@@ -19,4 +22,4 @@ from detection.inference.detections import Detections
 from detection.inference.detector import Detector
 from detection.training.run import train
 
-__all__ = ["Detections", "Detector", "TrainConfig", "ablate", "evaluate", "export", "train"]
+__all__ = ["Detections", "Detector", "TrainConfig", "ablate", "convert", "evaluate", "export", "train"]

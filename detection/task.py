@@ -6,13 +6,16 @@ __lazy_modules__ = [
     "detection.checking",
     "detection.data",
     "detection.inference.pipeline",
+    "detection.inference.prelabelling",
     "detection.model.files",
     "detection.report",
     "resight.checkpoints.model_files",
+    "resight.prediction.choosing",
     "resight.prediction.job",
 ]
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,19 +29,21 @@ from detection.checking import check_data as check  # noqa: F401
 from detection.config import DetectorOptions, ScoringOptions
 from detection.data import match_classes
 from detection.inference.pipeline import ADDITIONS
+from detection.inference.prelabelling import Prelabeller
 from detection.model.files import is_detector as owns  # noqa: F401
 from detection.report import write_report as write_report
 from resight.checkpoints.model_files import Weights
 from resight.errors import UserError
 from resight.options import flag
 from resight.options.reading import PredictionFileOptions, ReadingOptions
+from resight.prediction.choosing import UNCERTAINTY, uncertainty_of_detections, write_label_next
 from resight.prediction.job import Annotator
 from resight.task import Scored
 
 NAME = "detection"
 _GROUPS = DetectorOptions, ScoringOptions, ReadingOptions, PredictionFileOptions
 OPTIONS = {name for group in _GROUPS for name in group.model_fields}
-OPTIONS |= {"ablate", "predictions", "classes", "save_crops"}
+OPTIONS |= {"ablate", "predictions", "classes", "save_crops", "format", "label_next"}
 RESULT_FILES: tuple[str, ...] = "results.json", "truth.coco"
 DRAWN_WITHOUT_THRESHOLD = 0.5
 
@@ -76,7 +81,12 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
 
 
 def predict(
-    models: list[Weights], classes: Sequence[str] | None = None, save_crops: bool = False, **options: Any
+    models: list[Weights],
+    classes: Sequence[str] | None = None,
+    save_crops: bool = False,
+    format: str | None = None,
+    label_next: int = 0,
+    **options: Any,
 ) -> Annotator:
     detector = load(models, **options)
     threshold, ids = detector.options.threshold, {name: index for index, name in enumerate(detector.classes)}
@@ -87,11 +97,17 @@ def predict(
         known = ", ".join(detector.classes)
         raise UserError(f"--classes: {models[0].source} has no '{classes[wanted.index(None)]}'. Choose from {known}.")
 
-    def describe(images: list[np.ndarray]) -> list[dict[str, Any]]:
-        return [
-            (it[np.isin(it.class_ids, np.array(wanted))] if classes else it).to_record()
-            for it in detector.predict(images)
-        ]
+    cut = DRAWN_WITHOUT_THRESHOLD if threshold is None else threshold
+    # What just misses the threshold is as doubtful as what just reaches it.
+    floor = min(cut, detector.options.min_score)
+    finder = detector.with_options(threshold=floor) if label_next and threshold else detector
+
+    def record_of(found: Detections) -> dict[str, Any]:
+        found = found[np.isin(found.class_ids, np.array(wanted))] if classes else found
+        if not label_next:
+            return found.to_record()
+        record = found[found.scores.astype(float) >= (threshold or 0)].to_record()
+        return record | {UNCERTAINTY: uncertainty_of_detections(found.scores, cut)}
 
     def shown(image: np.ndarray, record: dict[str, Any]) -> Detections:
         boxes, scores, labels = np.reshape(record["boxes"], (-1, 4)), np.array(record["scores"]), record["labels"]
@@ -103,4 +119,15 @@ def predict(
         found = shown(image, record)
         return zip(found.labels, found.crops(), strict=True)
 
-    return Annotator(describe, lambda *seen: shown(*seen).plot(), detector.images_at_once, crop if save_crops else None)
+    annotator = Annotator(
+        lambda images: list(map(record_of, finder.predict(images))),
+        lambda *seen: shown(*seen).plot(),
+        detector.images_at_once,
+        crop if save_crops else None,
+        [partial(write_label_next, label_next)] if label_next else [],
+    )
+    if not format:
+        return annotator
+    names = [name for name in detector.classes if not classes or ids[name] in wanted]
+    prelabel = Prelabeller(format, names, cut, [model.source for model in models])
+    return annotator._replace(writers=[*annotator.writers, prelabel], kept=prelabel.entries)

@@ -12,6 +12,7 @@ COMMANDS = {
     "evaluate": "score models or a file of predictions",
     "predict": "run models on images, folders or video",
     "check-data": "find the faults of a data set",
+    "convert": "write a data set of boxes in another format",
     "export": "write a model as ONNX",
     "compare": "lay runs side by side",
     "responses": "plot how strongly each layer responds",

@@ -5,6 +5,7 @@ __lazy_modules__ = ["resight_tools.tasks", "resight.prediction.job", "resight.ru
 from pathlib import Path
 from typing import ClassVar
 
+from pydantic import NonNegativeInt
 from resight_tools.tasks import find_task
 
 from classification.config import ViewOptions
@@ -13,12 +14,25 @@ from detection.localization.config import SearchOptions, StageOptions
 from resight.errors import UserError
 from resight.files import unused_path
 from resight.options import Options, cli, model_path
+from resight.options.reading import WrittenFormat
 from resight.outputs import file_digest
 from resight.prediction.job import annotate
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
-COMMON = "source", "model", "out", "threshold", "classes", "save_crops", "draw", "resume", "refine", "tile", "device"
+COMMON: tuple[str, ...] = (
+    "source",
+    "model",
+    "out",
+    "threshold",
+    "classes",
+    "format",
+    "label_next",
+    "save_crops",
+    "draw",
+    "resume",
+)
+COMMON += "refine", "tile", "device"
 
 
 class Inputs(Options):
@@ -31,7 +45,7 @@ class Inputs(Options):
     out: Path | None = None
     """Folder for predictions.json and the drawn copies. By default a new one in runs/."""
     draw: bool = True
-    """Write a drawn copy of each image and video."""
+    """Write a drawn copy of each image and video. With --format, only if you ask."""
     resume: bool = False
     """Finish the job in --out: skip the images and frames that it has done."""
 
@@ -45,6 +59,10 @@ class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
     """Report only these classes. Put the sources before this flag."""
     save_crops: bool = False
     """Also save each drawn detection as an image, in crops/CLASS/: a data set for train-cls."""
+    format: WrittenFormat | None = None
+    """Pre-label: make --out a data set in this format, with copies of the images, to correct and train on."""
+    label_next: NonNegativeInt = 0
+    """Active learning: list this many uncertain images, no two alike, in label_next.txt. With --format, 100."""
     classifier: tuple[str, ...] = ()
     """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
@@ -55,9 +73,12 @@ def main(config: Config) -> None:
 
     example:
       resight predict photos/ clip.mp4 --model run --out predictions
+      resight predict unlabelled/ --model run --format cvat --out to-correct
     """
     if config.resume and not config.out:
         raise UserError("--resume needs --out: the folder of the job to finish.")
+    if config.format:
+        config = config.completed(draw=False, label_next=100)
     task, models, options = find_task(config.model, config.given_beyond(Inputs))
     annotator = task.predict(models, **options)
     distributed.join(Runtime.choose(config).device)

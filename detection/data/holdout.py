@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from detection.data.annotations import Annotations
+from detection.data.prelabels import PrelabelledError, uncorrected
 from resight.checkpoints.format_2 import by_stem
 from resight.data.holdout import NO_PRECEDENT, SHARE, Pool, Precedent, hold_out
 from resight.data.images import read_image
@@ -20,6 +21,7 @@ MAX_IMAGES = 1000
 def held_out(split: Annotations, precedent: Precedent = NO_PRECEDENT) -> Annotations:
     """With a binding precedent, it is empty where the data no longer has that part."""
     images, labels, starts = _images(split), split.labels.tolist(), split.starts.tolist()
+    barred = uncorrected(split, precedent.run)
     pool = Pool(
         images,
         read=lambda index, short_side: read_image(images.files[index], short_side),
@@ -28,8 +30,11 @@ def held_out(split: Annotations, precedent: Precedent = NO_PRECEDENT) -> Annotat
         share=min(SHARE, MAX_IMAGES / len(split)),
         as_in_format_2=lambda: by_stem(images.files, np.diff(split.starts)),
         digest=lambda mask: split.subset(mask).digest,
+        barred=barred,
     )
     held = hold_out(pool, precedent)
+    if not precedent.binding and barred.any() and not held.any():
+        raise PrelabelledError(split)
     if not precedent.binding and (held.all() or not held.any()):
         raise UserError(f"{split.source}: '{split.name}' is too small to hold out a part. Name a split to validate on.")
     return replace(split.subset(held), name=split.name + HOLDOUT)

@@ -16,6 +16,7 @@ from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.data.tree import PLAIN_FOLDERS, Tree, split_path, stem_of
 from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
+from resight.prediction.media import is_drawn
 
 
 def open_listings(path: Path, files: list[Path], format: Format, reading: ReadingOptions) -> Source:
@@ -79,7 +80,7 @@ def _open_together(path: Path, root: Path, files: dict[Path, str], sheet: Sheet)
             homes.append(subset if role_of(subset) else name if role_of(name) else trees[root].split_of(image or ""))
     kept = _merge_repeated_images(sheet, homes)
     if path.is_dir() and any(sheet.files):
-        for stray in sorted(set(trees[root].images()).difference(sheet.files)):
+        for stray in sorted(it for it in set(trees[root].images()).difference(sheet.files) if not is_drawn(Path(it))):
             kept.append(len(sheet))
             sheet.unannotated(split_path(stray)[1], stray)
             homes.append(trees[root].split_of(stray))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+from detection.data.export import Writer
 from resight.errors import Problem, UserError
 from resight.options.reading import AS_STATED, BoxFormat, ReadingOptions
 
@@ -35,6 +36,7 @@ class Format:
     """A file is a whole split, with its own ids of images and classes."""
     background: bool = False
     """An image without an annotation shows no object. Otherwise it has yet to be annotated."""
+    writer: Writer | None = None
 
 
 @dataclass

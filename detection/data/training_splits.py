@@ -1,6 +1,7 @@
 """Choosing what to train and validate on, from one data set or several, so that the two share no image."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
 from detection.data.holdout import held_out
 from detection.data.layout import Source
+from detection.data.prelabels import PrelabelledError, uncorrected
 from detection.data.recognising import open_sources
 from detection.data.sources import (
     qualified,
@@ -91,11 +93,15 @@ def unseen_split(
         if (whole := validated.split.removesuffix(HOLDOUT)) not in split_names(data, reading):
             return None
         found = read_split(data, whole, reading=reading)
-        return held_out(found, Precedent.of(validated, binding=True)) if validated.is_held_out else found
+        if validated.is_held_out:
+            return held_out(found, Precedent.of(validated, binding=True))
+        return _corrected(found, NO_PRECEDENT)
 
     if split is None:
         return choose_unseen(data, members, find, lambda: read_split(data, reading=reading))
     named = read_split(data, split, reading=reading)
+    if barred := uncorrected(named).sum():
+        log.warning("%d images of '%s' are pre-labels that nobody has corrected: scores will flatter.", barred, split)
     holders = [member for member in members if member and member.is_held_out and member.split == named.name]
     return choose_unseen(data, holders, find, lambda: named)
 
@@ -106,7 +112,7 @@ def _named_validation(
     trains, vals = [part for _, part in parts], []
     for source, name in named:
         if name in source.splits:
-            vals.append(read_named(source, name))
+            vals.append(_corrected(read_named(source, name), precedent))
         else:
             whole = [part for owner, part in parts if owner is source and part.name + HOLDOUT == name]
             vals.append(_held_out(whole[0] if whole else read_named(source, name.removesuffix(HOLDOUT)), precedent))
@@ -123,7 +129,9 @@ def _default_validation(
         own = [part for owner, part in parts if owner is source]
         name = validation_split(source)
         if name is None:
-            vals += [_held_out(part, precedent) for part in own]
+            for part in own:
+                with suppress(PrelabelledError):  # another data set may have something to validate on
+                    vals.append(_held_out(part, precedent))
             continue
         val = read_named(source, name)
         # Training on "trainval" asks for the validation images. Any other overlap is a slip in the data set.
@@ -131,17 +139,34 @@ def _default_validation(
         if val.labelled and not asked_for and (not own or any(map(len, _without(own, [val])))):
             if shared := _shared(val, trains).sum():
                 log.warning("%d images of '%s' are also listed for training, which leaves them out.", shared, name)
-            vals.append(val)
+            vals.append(_corrected(val, precedent))
         elif (test := read_test(source)) is not None and not _shared(test, trains).any():
-            vals.append(test)
+            vals.append(_corrected(test, precedent))
     vals = vals or [_held_out(max(trains, key=len), precedent)]
     return _without(trains, vals), vals
 
 
 def _held_out(split: Annotations, precedent: Precedent) -> Annotations:
+    if (barred := uncorrected(split, precedent.run)).all():
+        raise PrelabelledError(split)
+    if barred.any():
+        log.info(
+            "%d images of '%s' are pre-labels that nobody has corrected, so are not held out.", barred.sum(), split.name
+        )
     part = held_out(split, precedent)
     log.info("Holding out %d of the %d images of '%s' for validation.", len(part), len(split), split.name)
     return part
+
+
+def _corrected(split: Annotations, precedent: Precedent) -> Annotations:
+    barred = uncorrected(split, precedent.run)
+    if barred.all():
+        raise PrelabelledError(split)
+    if barred.any():
+        log.warning(
+            "Validation leaves out %d images of '%s': pre-labels that nobody has corrected.", barred.sum(), split.name
+        )
+    return split.subset(~barred) if barred.any() else split
 
 
 def _labelled(splits: list[Annotations]) -> list[Annotations]:

@@ -9,6 +9,8 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import compress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +34,8 @@ class Precedent(NamedTuple):
     """See `recognition`. Files of formats 1 and 2 have none."""
     binding: bool = False
     """Hold out those images and no others: the run is being resumed, or its model scored."""
+    run: Path | None = None
+    """The folder of the model that training starts from."""
 
     @classmethod
     def of(cls, validated: Validated | None, binding: bool = False) -> "Precedent":
@@ -55,24 +59,30 @@ class Pool(NamedTuple):
     as_in_format_2: Callable[[], np.ndarray]
     digest: Callable[[np.ndarray], str]
     """Of the images in a mask."""
+    barred: np.ndarray | None = None
+    """[N] mask of those that must not be validated on."""
 
 
 def hold_out(pool: Pool, precedent: Precedent = NO_PRECEDENT) -> np.ndarray:
     """[N] mask of the images to validate on. It is empty if there are too few, or if a binding precedent's are gone."""
     sides = np.full(len(pool.strata), NEW)
+    barred = np.zeros(len(sides), bool) if pool.barred is None else pool.barred
     if precedent.record:
         sides = recognise(precedent.record, pool.images)
         if precedent.binding:
             return sides == HELD
-    elif precedent != NO_PRECEDENT:
+    elif precedent.binding or precedent.digest:
         held = pool.as_in_format_2()
         if precedent.binding or pool.digest(held) == precedent.digest:
-            return held
+            return held if precedent.binding else held & ~barred
     groups = _groups(pool)
-    held = _choose(pool, groups, sides)
-    if sides.any() and (held.all() or not held.any()):
+    held = _choose(pool, groups, np.where(barred, TRAINED, sides), barred)
+    if barred.any() and not held.any():  # every group has one
+        groups = [rest for members in groups if (rest := [index for index in members if not barred[index]])]
+        held = _choose(pool, groups, sides, barred)
+    if sides.any() and groups and (held.all() or not held.any()):
         log.warning("The starting model's held-out images cannot be kept apart here: its scores may flatter.")
-        return _choose(pool, groups, np.full_like(sides, NEW))
+        return _choose(pool, groups, np.full_like(sides, NEW), barred)
     return held
 
 
@@ -93,10 +103,10 @@ def _groups(pool: Pool) -> list[list[int]]:
     return list(members.values())
 
 
-def _choose(pool: Pool, groups: list[list[int]], sides: np.ndarray) -> np.ndarray:
+def _choose(pool: Pool, groups: list[list[int]], sides: np.ndarray, barred: np.ndarray) -> np.ndarray:
     # Strata and classes are counted alike, as kinds of image: stratum s is kind -1 - s.
     kinds = [(-1 - stratum, *own) for stratum, own in zip(pool.strata.tolist(), pool.classes, strict=True)]
-    totals = Counter(kind for own in kinds for kind in own)
+    totals = Counter(kind for own in compress(kinds, ~barred) for kind in own)
     least = {kind: max(pool.share / 2 * total, 1) for kind, total in totals.items()}
     most = {kind: max(MAX_SHARE * n, 1) if kind < 0 else MAX_CLASS_SHARE * n for kind, n in totals.items()}
     held, taken = np.zeros(len(kinds), bool), Counter[int]()

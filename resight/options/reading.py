@@ -11,6 +11,7 @@ from pydantic import StringConstraints
 from resight.options.declaring import Options
 
 BoxFormat = Literal["xyxy", "xywh", "cxcywh", "xyxyn", "xywhn", "cxcywhn"]
+WrittenFormat = Literal["coco", "yolo", "voc", "cvat", "label-studio", "labelme"]
 ClassName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -36,6 +37,13 @@ class ReadingOptions(LabelOptions):
     """Ignore boxes that are marked as crowds. --no-crowd makes them objects, as the masks of a CVAT export are."""
     unlabelled: Literal["background", "skip"] | None = None
     """What to do with an image that has no annotation. By default it is background in YOLO, and otherwise skipped."""
+
+
+class WritingOptions(Options):
+    """Writing a data set"""
+
+    format: WrittenFormat
+    """The format to write."""
 
 
 class PredictionFileOptions(Options):

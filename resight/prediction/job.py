@@ -41,6 +41,8 @@ class Annotator(NamedTuple):
     """Gives the pieces to save, each with its class."""
     writers: Sequence[Callable[[Path, Iterable[Record]], None]] = ()
     """Each makes further files in the output folder, from all the records, once the job is done."""
+    kept: Sequence[str] = ()
+    """What the writers make there that a person may go on to edit, and that is therefore never replaced."""
 
 
 def annotate(
@@ -48,7 +50,10 @@ def annotate(
 ) -> None:
     """Write predictions.json and drawn copies to `out`. `job` holds all else that decides the results."""
     sources = find_sources(paths, out / CROPS if annotator.crop else None)
-    journal, alone = Journal(out, sources), annotator.crop is not None
+    taken = [out / name for name in annotator.kept if (out / name).exists()]
+    if taken and (not resume or Journal(out, sources).waiting(sources)):
+        raise UserError(f"{taken[0]}: exists, and labels are never replaced. Choose another --out.")
+    journal, alone = Journal(out, sources), bool(annotator.crop or annotator.kept)
     with protected([out / LISTING], paths), journal.opened(job, resume, alone) as add, _stopping_cleanly():
         waiting = journal.waiting(sources)
         if done := len(sources) - len(waiting):

@@ -2,16 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
+
+import numpy as np
 
 from resight.data.images import image_size, is_image, require_decoders, walk
 from resight.errors import UserError
-from resight.prediction.video import is_video
+from resight.prediction.video import is_video, read_frames
 
 DRAWN = ".drawn"
 """Ends the stem of every copy, so that none can replace an original or be taken for one."""
@@ -39,11 +41,19 @@ def find_sources(paths: Sequence[Path], skipped: Path | None = None) -> list[Sou
     require_decoders(names)
     sources, taken = [], set()
     for file, name in names.items():
-        stem = str(Path(name).with_name(_shortened(Path(name).stem)))
+        stem = str(Path(name).with_name(shortened(Path(name).stem)))
         stems = (f"{stem}.{number}" if number > 1 else stem for number in count(1))
         sources.append(Source(file, next(stem for stem in stems if stem.casefold() not in taken)))
         taken.add(sources[-1].name.casefold())
     return sorted(sources, key=lambda source: is_video(source.file))
+
+
+def with_frames[Record: Mapping[str, Any]](records: Iterable[Record]) -> Iterator[tuple[Record, np.ndarray | None]]:
+    """Each of a job's records, in their order, with its pixels if it is of a video's frame."""
+    for file, own in groupby(records, lambda record: record["file"]):
+        frames = read_frames(Path(file)) if is_video(file) else iter(())
+        for record in own:
+            yield record, next((frame.image for frame in frames if frame.number == record["frame"]), None)
 
 
 def is_drawn(path: Path) -> bool:
@@ -53,7 +63,7 @@ def is_drawn(path: Path) -> bool:
 def folder_name(label: str) -> str:
     """A class's name, with what a visible folder's name cannot hold percent-encoded."""
     escaped = re.sub(r'[\x00-\x1f%/\\:*?"<>|]|^\.', lambda match: quote(match[0], "").replace(".", "%2E"), label)
-    return _shortened(escaped) or "%20"
+    return shortened(escaped) or "%20"
 
 
 def decoded_bytes(file: str | os.PathLike[str]) -> int:
@@ -73,6 +83,6 @@ def _media_in(folder: Path, skipped: Path | None) -> Iterable[str]:
             yield str(inside / name)
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str) -> str:
     encoded = os.fsencode(name)
     return name if len(encoded) <= MAX_STEM_BYTES else encoded[:MAX_STEM_BYTES].decode(errors="ignore")

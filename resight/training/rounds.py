@@ -18,6 +18,11 @@ HOLDOUT_FILE = "holdout.json"
 
 def precedent_of(config: LoopOptions, weights: str) -> Precedent:
     """The hold-out of the run that is being resumed, or else that of the model which a new run starts from."""
+    path = model_path(weights)
+    return _held_before(config, path)._replace(run=path.parent if path.is_file() else None)
+
+
+def _held_before(config: LoopOptions, model: Path) -> Precedent:
     if config.resume and (config.out / CONFIG_FILE).is_file():
         if not (path := config.out / HOLDOUT_FILE).is_file():
             return Precedent(binding=True)
@@ -25,8 +30,8 @@ def precedent_of(config: LoopOptions, weights: str) -> Precedent:
             return Precedent(record=json.loads(read_text(path))["record"], binding=True)
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{path}: damaged. Start a new run with --weights set to this run's model.") from None
-    if (path := model_path(weights)).suffix == ".safetensors" and path.is_file():
-        return Precedent.of(Validated.of(read_model(path).description))
+    if model.suffix == ".safetensors" and model.is_file():
+        return Precedent.of(Validated.of(read_model(model).description))
     return NO_PRECEDENT
 
 

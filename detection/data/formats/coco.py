@@ -2,14 +2,20 @@
 
 __lazy_modules__ = ["pycocotools", "pycocotools.mask"]
 
+import json
 import re
+import shutil
+import tempfile
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import msgspec
 import pycocotools.mask
 
 from detection.data.classes import clean_name, id_key, look_up
+from detection.data.export import DECIMALS, Export, Labelled, Writer
 from detection.data.formats.parsing import around_box, decode_json, read_json
 from detection.data.sheet import CROWD, OUTLINE, Format, Sheet
 from resight.data.splits import is_split_name, role_of
@@ -151,6 +157,49 @@ def _classes(categories: list[_Category], used: set[int | str], sheet: Sheet) ->
     return {category.id: _name_of(category) for category in real}
 
 
+def write(export: Export) -> None:
+    """annotations/instances_SPLIT.json and images/SPLIT/, as COCO has them and CVAT imports them."""
+    # To torchvision and to CVAT, category 0 is no class.
+    are_fit = all(isinstance(own, int) and own > 0 for own in export.class_ids)
+    ids = export.class_ids if are_fit else range(1, len(export.classes) + 1)
+    categories = [{"id": own, "name": name, "supercategory": ""} for own, name in zip(ids, export.classes, strict=True)]
+    for part in export.parts:
+        numbers = count(1)
+        with (
+            export.create(f"annotations/instances_{part.name}.json") as file,
+            tempfile.TemporaryFile("w+", encoding="ascii", dir=export.root) as objects,
+        ):
+            file.write('{"info": {}, "licenses": [], "images": [')
+            for place, image in enumerate(part.images):
+                described = {"id": image.id, "file_name": image.name, "height": image.height, "width": image.width}
+                file.write((",\n" if place else "\n") + json.dumps(described))
+                for item, number in zip(_objects(image, ids), numbers, strict=False):
+                    objects.write((",\n" if number > 1 else "\n") + msgspec.json.encode({"id": number} | item).decode())
+            file.write(f'\n], "categories": {json.dumps(categories)}')
+            if part.labelled:
+                file.write(', "annotations": [')
+                objects.seek(0)
+                shutil.copyfileobj(objects, file)
+                file.write("\n]")
+            file.write("}\n")
+
+
+def _objects(image: Labelled, ids: Sequence[int | str]) -> Iterator[dict[str, Any]]:
+    for box in image.boxes:
+        x, y, x2, y2 = box.rounded
+        width, height = round(x2 - x, DECIMALS), round(y2 - y, DECIMALS)
+        item = {"image_id": image.id, "category_id": ids[box.label], "bbox": [x, y, width, height], "segmentation": []}
+        item |= {"area": round(box.area or width * height, DECIMALS), "iscrowd": int(box.crowd or box.difficult)}
+        yield item if box.score is None else item | {"score": box.score}
+
+
 FORMAT = Format(
-    name="coco", title="COCO", suffixes=(".json",), recognises=recognises, parse=parse, box_format="xywh", own_ids=True
+    name="coco",
+    title="COCO",
+    suffixes=(".json",),
+    recognises=recognises,
+    parse=parse,
+    box_format="xywh",
+    own_ids=True,
+    writer=Writer(write, ("annotations",), can_ignore=True),
 )

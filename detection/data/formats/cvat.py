@@ -2,7 +2,9 @@
 
 import re
 from xml.etree.ElementTree import Element
+from xml.sax.saxutils import escape, quoteattr
 
+from detection.data.export import Export, Writer
 from detection.data.formats.parsing import around_box, around_ellipse, read_xml
 from detection.data.sheet import Format, Sheet
 
@@ -62,4 +64,33 @@ def _parse_shape(shape: Element, label: str, place: int, sheet: Sheet) -> None:
         sheet.drop(f"being a <{shape.tag}>", label, place)
 
 
-FORMAT = Format(name="cvat", title="CVAT", suffixes=(".xml",), recognises=recognises, parse=parse, box_format="xyxy")
+def write(export: Export) -> None:
+    """annotations.xml and images/SPLIT/, as "CVAT for images 1.1" has a project. A task imports the file alone."""
+    labels = "".join(f"<label><name>{escape(name)}</name><attributes/></label>\n" for name in export.classes)
+    subsets, classes = "\n".join(escape(part.name) for part in export.parts), list(map(quoteattr, export.classes))
+    with export.create("annotations.xml") as file:
+        file.write('<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n')
+        file.write(f"<meta><project>\n<labels>\n{labels}</labels>\n<subsets>{subsets}</subsets>\n</project></meta>\n")
+        for part in export.parts:
+            for frame, image in enumerate(image for image in part.images if part.labelled):
+                file.write(f'<image id="{frame}" name={quoteattr(image.name)} subset={quoteattr(part.name)} ')
+                file.write(f'width="{image.width}" height="{image.height}">\n')
+                source = "auto" if image.is_prelabelled else "manual"
+                for box in image.boxes:
+                    corners = 'xtl="{}" ytl="{}" xbr="{}" ybr="{}"'.format(*box.rounded)
+                    file.write(
+                        f'  <box label={classes[box.label]} source="{source}" occluded="0" {corners} z_order="0"/>\n'
+                    )
+                file.write("</image>\n")
+        file.write("</annotations>\n")
+
+
+FORMAT = Format(
+    name="cvat",
+    title="CVAT",
+    suffixes=(".xml",),
+    recognises=recognises,
+    parse=parse,
+    box_format="xyxy",
+    writer=Writer(write, ("annotations.xml",)),
+)

@@ -1,17 +1,25 @@
 """Label Studio's own exports: JSON, JSON-MIN and CSV. Its numbers are percentages of the image."""
 
+import json
 import math
 import re
+from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
+from xml.sax.saxutils import quoteattr
 
 import msgspec
 
+from detection.data.export import Export, Labelled, Writer
 from detection.data.formats.parsing import Points, around_ellipse, convert, decode_json, read_json
 from detection.data.sheet import Format, Sheet
 from resight.data.images import is_image
+from resight.data.splits import WHOLE
 from resight.data.tables import TABLE_SUFFIXES, Table
 
 EXPECTED = "Label Studio's tasks, each with an image and its annotations"
+MODEL_VERSION = "resight"  # marks the predictions that are read as pre-labels
+TASKS_FILE, CONFIG_FILE = "tasks.json", "labeling_config.xml"
 
 
 class _Value(msgspec.Struct, gc=False, rename={"x_radius": "radiusX", "y_radius": "radiusY"}):
@@ -57,10 +65,11 @@ class _Task(msgspec.Struct, gc=False):
     data: dict[str, Any] | None = None
     annotations: list[_Annotation] = []
     completions: list[_Annotation] = []  # their name before version 1
+    predictions: list[msgspec.Raw] = []  # ids, or any model's results in any form
 
 
 def recognises(file: str, head: bytes) -> object:
-    regions = re.search(rb'"(rectangle|polygon|ellipse|brush)labels"|"original_width"', head)
+    regions = re.search(rb'"(rectangle|polygon|ellipse|brush)labels"|"original_width"|"model_version": "resight"', head)
     return regions and (head.startswith(b"[") or b'"data"' in head or file.lower().endswith(TABLE_SUFFIXES))
 
 
@@ -74,6 +83,8 @@ def parse(file: str, sheet: Sheet) -> None:
             tasks = _from_flat(read_json(file, list[dict[str, Any]], EXPECTED), file)
     for task in tasks:
         done = [annotation for annotation in task.annotations or task.completions if not annotation.was_cancelled]
+        if not (task.annotations or task.completions):
+            done = _prelabels(task, file)
         done.sort(key=lambda annotation: (annotation.ground_truth, annotation.updated_at or ""))
         results = done[-1].result if done else []
         sizes = ((it.original_height, it.original_width) for it in results if it.original_height and it.original_width)
@@ -82,6 +93,11 @@ def parse(file: str, sheet: Sheet) -> None:
         if len(done) > 1:
             sheet.note(f"image annotated several times, read from its ground truth or else the latest: {name}")
         _parse_results(results, sheet)
+
+
+def _prelabels(task: _Task, file: str) -> list[_Annotation]:
+    own = [it for it in task.predictions if re.search(f'"model_version": ?"{MODEL_VERSION}"'.encode(), bytes(it))]
+    return [decode_json(prediction, _Annotation, file, EXPECTED) for prediction in own[-1:]]
 
 
 def _rows(file: str, sheet: Sheet) -> list[dict[str, Any]]:
@@ -164,6 +180,40 @@ def _outline(shape: _Value, sheet: Sheet) -> Points:
     return xs, [shape.y + across * sin + down * cos for across, down in sides]
 
 
+def write(export: Export) -> None:
+    """A file of tasks for each split, whose images are served as local files, and the project's labelling interface."""
+    labels = "".join(f"    <Label value={quoteattr(name)}/>\n" for name in export.classes)
+    with export.create(CONFIG_FILE) as file:
+        file.write('<View>\n  <Image name="image" value="$image"/>\n')
+        file.write(f'  <RectangleLabels name="label" toName="image">\n{labels}  </RectangleLabels>\n</View>\n')
+    for part in export.parts:
+        with export.create(TASKS_FILE if part.name == WHOLE else f"{part.name}.json") as file:
+            file.write("[")
+            for place, image in enumerate(part.images):
+                task = {"data": {"image": "/data/local-files/?d=" + quote(f"images/{part.name}/{image.name}")}}
+                labelled = _labels(image, export.classes) if part.labelled else {}
+                file.write((",\n" if place else "\n") + json.dumps(task | labelled))
+            file.write("\n]\n")
+
+
+def _labels(image: Labelled, classes: Sequence[str]) -> dict[str, Any]:
+    """Pre-labels are predictions, so that their tasks are still to be done."""
+    common = {"type": "rectanglelabels", "from_name": "label", "to_name": "image", "image_rotation": 0}
+    common |= {"original_width": image.width, "original_height": image.height}
+    results = []
+    for place, box in enumerate(image.boxes):
+        x1, y1, x2, y2 = box.corners
+        shares = x1 / image.width, y1 / image.height, (x2 - x1) / image.width, (y2 - y1) / image.height
+        x, y, width, height = (round(100 * share, 6) for share in shares)
+        value = {"x": x, "y": y, "width": width, "height": height, "rotation": 0}
+        result = {"id": f"box{place}", **common, "value": value | {"rectanglelabels": [classes[box.label]]}}
+        results.append(result if box.score is None else result | {"score": box.score})
+    if not image.is_prelabelled:
+        return {"annotations": [{"result": results}]}
+    lowest = min((box.score or 0 for box in image.boxes), default=0)  # by which the Data Manager can sort
+    return {"predictions": [{"model_version": MODEL_VERSION, "score": lowest, "result": results}]}
+
+
 FORMAT = Format(
     name="label-studio",
     title="Label Studio",
@@ -171,4 +221,5 @@ FORMAT = Format(
     recognises=recognises,
     parse=parse,
     box_format="xywhn",
+    writer=Writer(write, (TASKS_FILE, CONFIG_FILE)),
 )

@@ -1,12 +1,16 @@
 """LabelMe JSON, one file to an image, which AnyLabeling and X-AnyLabeling write too."""
 
+import json
 import math
+from typing import Any
 
 import msgspec
 
+from detection.data.export import Box, Export, Writer
 from detection.data.formats.parsing import around_ellipse, read_json
 from detection.data.sheet import DIFFICULT, Format, Sheet
 
+VERSION = "5.0.0"  # of the files that are written
 WITHOUT_AREA = ("point", "points", "line", "linestrip")
 
 
@@ -49,6 +53,24 @@ def parse(file: str, sheet: Sheet) -> None:
             sheet.outline(label, xs, ys, marks, shape.group_id if kind == "polygon" else None)
 
 
+def write(export: Export) -> None:
+    """A file beside each image in images/SPLIT/, where LabelMe looks for it."""
+    for part in export.parts:
+        for image in (image for image in part.images if part.labelled):
+            shapes = [_shape(box, export.classes[box.label]) for box in image.boxes]
+            document = {"version": VERSION, "flags": {}, "shapes": shapes, "imagePath": image.name, "imageData": None}
+            with export.create(f"images/{part.name}/{image.stem}.json") as file:
+                # In ASCII, because some versions open it in the system's encoding.
+                file.write(json.dumps(document | {"imageHeight": image.height, "imageWidth": image.width}))
+
+
+def _shape(box: Box, label: str) -> dict[str, Any]:
+    """LabelMe keeps the keys that it doesn't know. The last two are X-AnyLabeling's."""
+    x1, y1, x2, y2 = box.rounded
+    shape = {"label": label, "points": [[x1, y1], [x2, y2]], "group_id": None, "shape_type": "rectangle", "flags": {}}
+    return shape | {"difficult": box.crowd or box.difficult, "score": box.score}
+
+
 FORMAT = Format(
     name="labelme",
     title="LabelMe",
@@ -57,4 +79,5 @@ FORMAT = Format(
     parse=parse,
     box_format="xyxy",
     per_image=True,
+    writer=Writer(write, (), can_ignore=True),
 )

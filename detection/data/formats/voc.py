@@ -1,8 +1,11 @@
 """PASCAL VOC XML, one file to an image, as the devkit, LabelImg, CVAT, Roboflow and Label Studio write it."""
 
 import re
+from collections.abc import Iterator
 from xml.etree.ElementTree import Element
+from xml.sax.saxutils import escape
 
+from detection.data.export import Export, Labelled, Writer
 from detection.data.formats.parsing import around_box, read_xml
 from detection.data.sheet import DIFFICULT, Format, Sheet
 
@@ -61,6 +64,38 @@ def _rotation(element: Element) -> float:
     return 0
 
 
+def write(export: Export) -> None:
+    """Annotations/, JPEGImages/ and ImageSets/Main/SPLIT.txt, as the devkit has them."""
+    classes = list(map(escape, export.classes))
+    for part in export.parts:
+        with export.create(f"ImageSets/Main/{part.name}.txt") as listed:
+            for image in part.images:
+                listed.write(f"{image.stem}\n")
+                if part.labelled:
+                    with export.create(f"Annotations/{image.stem}.xml") as file:
+                        file.writelines(_lines(image, classes))
+
+
+def _lines(image: Labelled, classes: list[str]) -> Iterator[str]:
+    yield f"<annotation>\n  <folder>JPEGImages</folder>\n  <filename>{escape(image.name)}</filename>\n"
+    yield f"  <size><width>{image.width}</width><height>{image.height}</height><depth>3</depth></size>\n"
+    yield "  <segmented>0</segmented>\n"
+    for box in image.boxes:
+        (x1, x2), (y1, y2) = _pixels(*box.corners[::2], image.width), _pixels(*box.corners[1::2], image.height)
+        yield (
+            f"  <object>\n    <name>{classes[box.label]}</name>\n    <pose>Unspecified</pose>\n"
+            f"    <truncated>0</truncated>\n    <difficult>{int(box.crowd or box.difficult)}</difficult>\n"
+            f"    <bndbox><xmin>{x1}</xmin><ymin>{y1}</ymin><xmax>{x2}</xmax><ymax>{y2}</ymax></bndbox>\n  </object>\n"
+        )
+    yield "</annotation>\n"
+
+
+def _pixels(start: float, end: float, side: int) -> tuple[int, int]:
+    """The first and the last, from 1. They are whole, as many readers insist, and differ, or the box is empty."""
+    first = max(1, min(round(start) + 1, side - 1))
+    return first, max(round(end), first + 1)
+
+
 FORMAT = Format(
     name="voc",
     title="VOC",
@@ -70,4 +105,5 @@ FORMAT = Format(
     box_format="xyxy",
     counts_from_one=True,
     per_image=True,
+    writer=Writer(write, ("Annotations", "ImageSets"), "JPEGImages", can_ignore=True),
 )

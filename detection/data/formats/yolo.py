@@ -8,7 +8,9 @@ from typing import Any
 
 import yaml
 
+from detection.data.export import Box, Export, Writer
 from detection.data.sheet import Format, Sheet
+from resight.data.splits import role_of
 from resight.data.tree import head
 from resight.errors import UserError
 from resight.files import read_bytes, read_text, read_yaml
@@ -66,6 +68,28 @@ def described_by(config: dict[str, Any]) -> Format:
     return replace(FORMAT, parse=partial(parse, keypoints="kpt_shape" in config))
 
 
+def write(export: Export) -> None:
+    """data.yaml, images/SPLIT/ and labels/SPLIT/, as Ultralytics reads them."""
+    roles, config = [role_of(part.name) or "train" for part in export.parts], dict[str, Any]()
+    for part, role in zip(export.parts, roles, strict=True):
+        config[role if roles.count(role) == 1 else part.name] = f"images/{part.name}"
+        for image in part.images:
+            if part.labelled:
+                with export.create(f"labels/{part.name}/{image.stem}.txt") as file:
+                    file.writelines(_line(box, image.width, image.height) for box in image.boxes)
+    if "train" in config and "val" not in roles:
+        config["val"] = config["train"]  # Ultralytics insists on one. Read back, it counts as none.
+    with export.create("data.yaml") as file:
+        config |= {"nc": len(export.classes), "names": dict(enumerate(export.classes))}
+        yaml.safe_dump(config, file, allow_unicode=True, sort_keys=False)
+
+
+def _line(box: Box, width: int, height: int) -> str:
+    x1, y1, x2, y2 = box.corners
+    centre = f"{(x1 + x2) / 2 / width:.8f} {(y1 + y2) / 2 / height:.8f}"
+    return f"{box.label} {centre} {(x2 - x1) / width:.8f} {(y2 - y1) / height:.8f}\n"
+
+
 FORMAT = Format(
     name="yolo",
     title="YOLO",
@@ -75,4 +99,5 @@ FORMAT = Format(
     box_format="cxcywhn",
     per_image=True,
     background=True,
+    writer=Writer(write, ("data.yaml", "labels")),
 )
