@@ -66,11 +66,11 @@ def test_predictions_read_back_as_a_data_set_of_prelabels(run, fresh, tmp_path, 
     assert uncorrected(read_split(tmp_path / "converted", "train" if format == "yolo" else "all")).all()
 
 
-def test_the_whole_loop(run, trained_detector, fresh, scenes, tmp_path):
+def test_the_whole_loop(run, fresh, scenes, tmp_path):
     drawn = prelabel(run, [fresh.files[0].rpartition("/")[0]], tmp_path / "out", "coco")
     assert len(set((tmp_path / "out/label_next.txt").read_text().splitlines()) & set(fresh.files)) > 15
     training, validation = read_training([scenes, tmp_path / "out"])
-    assert len(training) == 140 and validation.name == "val"
+    assert len(training) == 140 and len(validation) == 9
 
     truth = {image.name: (file, image) for file, image in pictured(fresh)}
     images = [truth[it.name] if number % 2 else (file, it) for number, (file, it) in enumerate(pictured(drawn))]

@@ -65,7 +65,7 @@ def test_a_classifiers_classes_are_mapped_and_keep_their_outputs(tmp_path):
 
 
 def test_a_detector_trains_on_with_classes_renamed_removed_and_reordered(trained_detector, scenes, tmp_path):
-    run, first = trained_detector
+    run, _ = trained_detector
     for split in "train", "val":
         (tmp_path / split).symlink_to(scenes / split)
         document = json.loads(read_split(scenes, split).source.read_text())
@@ -77,5 +77,5 @@ def test_a_detector_trains_on_with_classes_renamed_removed_and_reordered(trained
     class_map = {"star": "sun", "disc": None}
     second = detection.train(detection.TrainConfig(data=tmp_path, out=tmp_path / "on", class_map=class_map, **options))
     assert list(second.evaluation.per_class) == ["cross", "sun", "square", "triangle"]
-    before = [first.evaluation.per_class[name] for name in ("cross", "star", "square", "triangle")]
-    assert list(second.evaluation.per_class.values()) == pytest.approx(before, abs=0.1)
+    before, after = (read_weights(it).tensors["roi_heads.predictor.cls_score.weight"] for it in (run, tmp_path / "on"))
+    assert torch.equal(after, before[[0, 5, 4, 3, 2]])
