@@ -23,7 +23,8 @@ from resight.errors import UserError
 FOLDER, SUFFIX = "prelabels", ".record"
 LEVELS = 3  # images/train/ lies two folders below its data set
 ROUNDING = 0.05
-WHOLE_PIXELS = 2 + ROUNDING  # cut off at the decimal point, and then read as VOC's
+WHOLE_PIXELS = -2 - ROUNDING, 0.5 + ROUNDING
+"""The shifts of a number that is rounded, or cut off at its point and then read as VOC's."""
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
@@ -103,7 +104,9 @@ def _are_among(boxes: np.ndarray, size: np.ndarray, entry: _Entry) -> bool:
     scale = [size[1] / max(entry.width, 1), size[0] / max(entry.height, 1)] * 2
     shifts = boxes[:, None] - np.array(entry.boxes) * scale  # [n, recorded, 4]
     if scale != [1] * 4 or np.abs(boxes - boxes.round()).max() <= ROUNDING:
-        near = np.abs(shifts) <= WHOLE_PIXELS * max(1, *scale)
+        least, most = np.multiply(WHOLE_PIXELS, max(1, *scale))
+        widened = (boxes[:, 2:] - boxes[:, :2]).min(1) <= 2  # by the writer of VOC
+        near = (least <= shifts) & (shifts <= most + 2 * widened[:, None, None])
     else:  # some tools write VOC without counting from 1
         near = np.minimum(np.abs(shifts), np.abs(shifts + 1)) <= ROUNDING
     return bool(near.all(2).any(1).all())

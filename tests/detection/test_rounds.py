@@ -79,7 +79,8 @@ def test_the_whole_loop(run, fresh, scenes, tmp_path):
         back = read_split(exported(tmp_path / format, format, all=images), "all")
         assert not uncorrected(back).any()
         marked = {file.rpartition("/")[2] for file in back.files[uncorrected(back, run)]}
-        assert marked == untouched if format == "cvat" else untouched <= marked and len(marked) < 15
+        # In whole pixels, a true box can pass for a good guess. Its image is then only trained on.
+        assert untouched <= marked and len(marked) <= (10 if format == "cvat" else 14)
     assert uncorrected(replace(drawn, boxes=(drawn.boxes - [1, 1, 0, 0]).round(2))).all()
     assert uncorrected(replace(drawn, boxes=drawn.boxes.astype(int) - [1, 1, 0, 0])).all()
     assert uncorrected(replace(drawn, boxes=drawn.boxes * 2, sizes=drawn.sizes * 2)).all()
