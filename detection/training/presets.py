@@ -37,7 +37,7 @@ class Preset(NamedTuple):
 ON_CPU: dict[str, Any] = {"optimizer": "muon", "batch_size": 4}
 LIGHT = ON_CPU | {"light": True, "pool_size": 5, "rpn_width": 64, "foreground": 0.5, "anchors": 128, "regions": 64}
 LIGHT |= {"train_candidates": 200, "train_proposals": 100, "candidates": 300, "proposals": 100}
-LIGHT |= {"scale_jitter": (0.7, 1.3), "colour_jitter": 0.1}
+LIGHT |= {"scale_jitter": (0.8, 1.2), "colour_jitter": 0.1}
 ON_GPU: dict[str, Any] = {"optimizer": "adamw", "batch_size": 8}
 FULL = ON_GPU | {"regions": 512, "train_candidates": 2000, "train_proposals": 1000}
 FULL |= {"candidates": 1000, "proposals": 1000}
@@ -70,10 +70,10 @@ FITTED |= {"schedule": "linear", "clip_norm": 10, "min_score": 0.01, "nms": 0.4}
 PAPER: dict[str, Any] = {"batch_size": 2, "weight_decay": 5e-4, "schedule": "step", "milestones": (0.75,)}
 PAPER |= {"warmup": 0.0, "nms": 0.3}
 
-PAPER_RATE, LIGHT_RATE = 1e-3, 1.4e-3
+PAPER_RATE, LIGHT_RATE = 1e-3, 1e-3
 RATES = {"adamw": 5e-4, "adam": 5e-4, "muon": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
 """For a batch of two. Muon on a light FPN takes `LIGHT_RATE`."""
-BACKBONE_LR, LIGHT_BACKBONE_LR = 0.2, 0.1
+BACKBONE_LR = 0.2
 TRAINING_ON = 0.5
 """Factor on the rate, for a light detector that has been trained already."""
 RATE_OVER_WEIGHT_SIZE = 6e-3
@@ -154,8 +154,7 @@ def _with_optimiser(config: TrainConfig, preset: Preset, start: Start) -> TrainC
         size = np.median([it.square().mean().sqrt() for it in start.weights.tensors.values() if it.ndim == 4])
         factor = RATE_OVER_WEIGHT_SIZE * size / (LIGHT_RATE if bold else RATES["muon"])
         config = config.completed(frozen_stages=0, backbone_lr=float(f"{factor:.2g}"))
-    backbone_lr = (LIGHT_BACKBONE_LR if bold else BACKBONE_LR) if start.weights else 1
-    return _with_rate(config.completed(backbone_lr=backbone_lr), rate)
+    return _with_rate(config.completed(backbone_lr=BACKBONE_LR if start.weights else 1), rate)
 
 
 def _with_frozen_layers(config: TrainConfig, start: Start, runtime: Runtime) -> TrainConfig:

@@ -88,7 +88,7 @@ def test_timing_a_backbone_leaves_it_as_it_was(backbone):
 
 def test_all_of_a_cifar_backbone_learns_at_a_rate_that_suits_its_weights(choose):
     cifar, photos = choose(described={"image_size": 32}), choose(described={"image_size": 224})
-    assert (cifar.frozen_stages, cifar.backbone_lr, photos.frozen_stages, photos.backbone_lr) == (0, 3, 2, 0.1)
+    assert (cifar.frozen_stages, cifar.backbone_lr, photos.frozen_stages, photos.backbone_lr) == (0, 4.2, 2, 0.2)
 
 
 def test_a_fast_model_on_a_timm_backbone_trains_and_opens_with_half_weights(scenes, tmp_path):
