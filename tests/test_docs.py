@@ -87,7 +87,7 @@ def test_the_guide_runs(project, tiny_options):
 def test_the_python_reference_runs(project, tiny_options, monkeypatch):
     write_class_folders(Path("shapes"), 5, np.random.default_rng(0))
     with writing_video(Path("clip.mp4")) as write:
-        write(Frame(read_image("street.jpg"), 0))
+        write(Frame(read_image("street.jpg"), 0, 0, 0.2, 0, 1))
     config = partial(detection.TrainConfig, **tiny_options, steps=2)
     monkeypatch.setattr(detection, "TrainConfig", lambda minutes, **options: config(**options))
     detection.train(config(data="my-export", out="run"))
@@ -131,7 +131,7 @@ def command_parser(command):
 def test_flags_exist_and_commands_take_theirs(page):
     text = page.read_text()
     helps = [command_parser(command).format_help() for command in main.COMMANDS]
-    for line in re.findall(r"(?:python -m |^resight |`resight (?=[a-z]))[^`\n]+", text, re.MULTILINE):
+    for line in re.findall(r"(?:python -m |(?:^|(?<=`))resight (?=[a-z]))[^`\n]+", text, re.MULTILINE):
         words = shlex.split(line, comments=True)
         if words[0] == "resight":
             command_parser(words[1]).parse_args(words[2:])
