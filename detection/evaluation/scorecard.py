@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from detection.config import ScoringOptions
 from detection.data import Annotations, Predictions
 from detection.metrics import Metric
-from detection.metrics.coco import coco_verdicts
+from detection.metrics.coco_matching import coco_verdicts
 from detection.metrics.ilsvrc import ilsvrc_verdicts
 from detection.metrics.scoring import detection_limit
 from detection.metrics.verdicts import Rule, weighted_ap
@@ -21,10 +20,10 @@ def resamples_of(truth: Annotations) -> Resamples:
     return Resamples.of(contents, truth.classes, images, truth.labels, np.round(10 * truth.boxes), truth.ignored)
 
 
-def scorecard(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Scorecard:
+def scorecard(truth: Annotations, predictions: Predictions, metric: Metric, limit: int | None) -> Scorecard:
     """An image's verdicts don't depend on the other images, so they are reached once for all the resamples."""
-    if (metric := options.metric) == "coco":
-        verdicts = coco_verdicts(truth, predictions, limit or detection_limit(truth), options.scorer)
+    if metric == "coco":
+        verdicts = coco_verdicts(truth, predictions, limit or detection_limit(truth))
     else:
         verdicts = (ilsvrc_verdicts if metric == "ilsvrc-det" else voc_verdicts)(truth, predictions, limit)
     resamples, objects = resamples_of(truth), truth.stated.take(verdicts.positives)

@@ -26,7 +26,7 @@ from detection.evaluation.results import read_results, write_results
 from detection.evaluation.running import check_classes, detect_split
 from detection.evaluation.scorecard import scorecard
 from detection.inference.detector import Detector
-from detection.metrics import Scores, score
+from detection.metrics import Metric, Scores, score
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
@@ -49,7 +49,7 @@ class Evaluation:
     """Images that could not be read, whose objects count as missed. Only validation in training allows any."""
     losses: dict[str, float] = field(default_factory=dict)
     given_threshold: float | None = None
-    options: ScoringOptions = field(default_factory=ScoringOptions)
+    metric: Metric = "coco"
     seconds_per_image: float | None = None
 
     @property
@@ -68,7 +68,7 @@ class Evaluation:
         return best_f1_threshold(self.truth, self.predictions)
 
     def scorecard(self) -> Scorecard:
-        card = scorecard(self.truth, self.predictions, self.options, self.scores.max_detections)
+        card = scorecard(self.truth, self.predictions, self.metric, self.scores.max_detections)
         return replace(card, seconds_per_image=self.seconds_per_image)
 
     def print(self) -> None:
@@ -130,4 +130,4 @@ def prepare(
 
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:
     scores = score(truth, predictions, options.metric, limit, options.scorer)
-    return Evaluation(truth, predictions, scores, options=options.only(ScoringOptions))
+    return Evaluation(truth, predictions, scores, metric=options.metric)

@@ -11,7 +11,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detection.data import Annotations, Predictions
-from detection.metrics.verdicts import Scores, Verdicts
+from detection.metrics.verdicts import Scores
 
 Scorer = Literal["hotcoco", "pycocotools"]
 
@@ -20,8 +20,21 @@ BEYOND_ALL_AREAS = 1e12
 
 
 def score_coco(truth: Annotations, predictions: Predictions, limit: int, scorer: Scorer) -> Scores:
+    image_ids, stated = fresh_ids(truth), truth.stated
+    images = [{"id": index + 1, "height": 1, "width": 1} for index in range(len(truth))]
+    categories = [{"id": label + 1, "name": str(label)} for label in range(len(truth.classes))]
+    objects = {
+        "image_id": image_ids[stated.images],
+        "category_id": stated.labels + 1,
+        "bbox": stated.xywh,
+        "area": np.where(stated.difficult, BEYOND_ALL_AREAS, stated.areas),
+        "iscrowd": stated.crowd.astype(np.int64),
+    }
+    results = np.column_stack(
+        [image_ids[predictions.images], predictions.xywh, predictions.scores, predictions.labels + 1]
+    )
     with redirect_stdout(io.StringIO()):
-        evaluation, _ = _prepared(truth, predictions, scorer)
+        evaluation = SCORERS[scorer](images, categories, objects, results)
         evaluation.params.maxDets = [min(1, limit), min(10, limit), limit]
         evaluation.evaluate()
         evaluation.accumulate()
@@ -42,46 +55,10 @@ def score_coco(truth: Annotations, predictions: Predictions, limit: int, scorer:
     )
 
 
-def coco_verdicts(truth: Annotations, predictions: Predictions, limit: int, scorer: Scorer) -> Verdicts:
-    """The scorer's own matches, over objects of all sizes."""
-    evaluation, image_ids = _prepared(truth, predictions, scorer)
-    params = evaluation.params
-    params.maxDets, params.areaRng, params.areaRngLbl = [limit], params.areaRng[:1], ["all"]
-    with redirect_stdout(io.StringIO()):
-        evaluation.evaluate()
-    pairs = [pair for pair in evaluation.evalImgs if pair and pair["dtIds"]]
-    rows = np.array([number - 1 for pair in pairs for number in pair["dtIds"]], np.int64)
-    matched, ignored = (
-        np.array([[it for pair in pairs for it in pair[key][level]] for level in range(len(params.iouThrs))], bool)
-        for key in ("dtMatches", "dtIgnore")
-    )
-    found, stated = predictions.take(rows), truth.stated
-    order = np.lexsort((image_ids[found.images], -found.scores, found.labels))
-    positives = ~(stated.crowd | stated.difficult) & (stated.areas >= 0)
-    true = (matched & ~ignored)[:, order]
-    return Verdicts(found.images[order], found.labels[order], true, ignored[:, order], positives)
-
-
-def _prepared(truth: Annotations, predictions: Predictions, scorer: Scorer) -> tuple[Any, np.ndarray]:
-    """A COCOeval, and [N] the ids that it knows the images by."""
-    # The scorers see fresh ids from 1, since they mistake id 0 for "no match". Ties between scores are broken by
-    # image id, so the fresh ids keep the order of the data set's.
+def fresh_ids(truth: Annotations) -> np.ndarray:
+    """[N] from 1, since the scorers mistake id 0 for "no match". They break ties, so keep the data set's order."""
     own_ids = truth.image_ids.astype(str) if truth.image_ids.dtype == object else truth.image_ids
-    image_ids = np.argsort(np.argsort(own_ids, kind="stable")) + 1
-    stated = truth.stated
-    images = [{"id": index + 1, "height": 1, "width": 1} for index in range(len(truth))]
-    categories = [{"id": label + 1, "name": str(label)} for label in range(len(truth.classes))]
-    objects = {
-        "image_id": image_ids[stated.images],
-        "category_id": stated.labels + 1,
-        "bbox": stated.xywh,
-        "area": np.where(stated.difficult, BEYOND_ALL_AREAS, stated.areas),
-        "iscrowd": stated.crowd.astype(np.int64),
-    }
-    results = np.column_stack(
-        [image_ids[predictions.images], predictions.xywh, predictions.scores, predictions.labels + 1]
-    )
-    return SCORERS[scorer](images, categories, objects, results), image_ids
+    return np.argsort(np.argsort(own_ids, kind="stable")) + 1
 
 
 def _mean(values: np.ndarray) -> float | None:

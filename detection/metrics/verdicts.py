@@ -44,24 +44,20 @@ def weighted_ap(
         (np.flatnonzero(hits), np.flatnonzero(skipped[:used])) for hits, skipped in zip(true, ignored, strict=True)
     ]
     levels = [(hits, skipped, np.searchsorted(skipped, hits)) for hits, skipped in levels if len(hits)]
-    step = max(1, CELLS_AT_ONCE // max(used, 1))
-    for rows in (slice(first, first + step) for first in range(0, len(counts), step)):
-        weights, objects = counts[rows].take(images[:used], 1), positives[rows, None].clip(1)
-        ranks = weights.cumsum(1, np.int32)
+    step = max(1, CELLS_AT_ONCE // max(used, positives.max(), 1))
+    for rows in (slice(first, first + step) for first in range(0, len(counts) if levels else 0, step)):
+        weights, coverage = counts[rows].take(images[:used], 1), _coverage(positives[rows, None].clip(1), rule)
+        ranks, starts = weights.cumsum(1, np.int32), np.arange(0, coverage.size, coverage.shape[1])[:, None]
         for hits, skipped, skipped_before in levels:
             found, seen = weights.take(hits, 1).cumsum(1, np.int32), ranks.take(hits, 1)
             if len(skipped):
                 seen -= np.pad(weights.take(skipped, 1).cumsum(1, np.int32), ((0, 0), (1, 0))).take(skipped_before, 1)
             best_ahead = np.maximum.accumulate((found / np.maximum(seen, 1))[:, ::-1], 1)[:, ::-1]
-            covered = _covered(found / objects, rule)
-            totals[rows] += np.vecdot(best_ahead, np.diff(covered, prepend=0))
+            totals[rows] += np.einsum("bd,bd->b", best_ahead, np.diff(coverage.take(starts + found), prepend=0))
     return np.where(positives > 0, totals / len(true), np.nan)
 
 
-def _covered(recall: np.ndarray, rule: Rule) -> np.ndarray:
-    """The share of the rule's recalls that each one reaches."""
-    if rule == "area":
-        return recall
-    points = RECALLS[rule]
-    nearest = np.rint(recall * (len(points) - 1)).astype(np.intp)
-    return (nearest + (recall >= points.take(nearest))) / len(points)
+def _coverage(objects: np.ndarray, rule: Rule) -> np.ndarray:
+    """[B, 1 + most objects] the share of the rule's recalls that each number of hits reaches, of [B, 1] objects."""
+    recall = np.arange(objects.max() + 1) / objects
+    return recall if rule == "area" else np.searchsorted(RECALLS[rule], recall, "right") / len(RECALLS[rule])

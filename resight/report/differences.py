@@ -79,7 +79,7 @@ def pair(experiments: Sequence[Experiment]) -> tuple[list[Pairing], list[str]]:
         pairings += [Pairing.of(member, best) for member in group if member is not best]
     reasons = [f"the runs of {key} were validated on different images or labels" for key in mixed]
     if len(groups) > 1:
-        sides = "; ".join(", ".join(each.key for each, _ in group) for group in groups.values())
+        sides = " versus ".join(", ".join(each.key for each, _ in group) for group in groups.values())
         same_images = len({digest for digest, *_ in groups}) == 1
         cause = "scored by different metrics" if same_images else "validated on different images or labels"
         reasons.append(f"these were {cause}, so their scores don't compare: {sides}")

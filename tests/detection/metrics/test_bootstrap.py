@@ -6,7 +6,6 @@ import pytest
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detection.config import ScoringOptions
 from detection.data import Predictions, read_predictions, read_split
 from detection.evaluation.scorecard import resamples_of, scorecard
 from detection.metrics import score
@@ -58,9 +57,8 @@ def resampled(case, folder, rows):
         yield row, *write(folder / str(row), truth.image_ids.repeat(counts[row]).tolist(), objects, results)
 
 
-@pytest.mark.parametrize("scorer", ["hotcoco", "pycocotools"])
-def test_each_resample_scores_what_pycocotools_gives_for_a_set_with_those_copies(case, tmp_path, scorer):
-    card = scorecard(*case[:2], ScoringOptions(scorer=scorer), 100)
+def test_each_resample_scores_what_pycocotools_gives_for_a_set_with_those_copies(case, tmp_path):
+    card = scorecard(*case[:2], "coco", 100)
     for row, truth_file, results_file in resampled(case, tmp_path, [0, 1, 2, 3, 4, 1000]):
         truth = COCO(str(truth_file))
         reference = COCOeval(truth, truth.loadRes(str(results_file)), "bbox")
@@ -73,7 +71,7 @@ def test_each_resample_scores_what_pycocotools_gives_for_a_set_with_those_copies
 
 @pytest.mark.parametrize("metric", ["voc07", "voc12", "ilsvrc-det"])
 def test_the_devkits_rules_score_a_resample_as_they_score_a_set_with_those_copies(case, tmp_path, metric):
-    card = scorecard(*case[:2], ScoringOptions(metric=metric), None)
+    card = scorecard(*case[:2], metric, None)
     for row, truth_file, results_file in resampled(case, tmp_path, [0, 1, 2, 1000]):
         truth = read_split(truth_file, need_images=False)
         assert card.scores[row] == pytest.approx(
@@ -82,7 +80,7 @@ def test_the_devkits_rules_score_a_resample_as_they_score_a_set_with_those_copie
 
 
 def test_no_detections_score_zero_throughout(case):
-    card = scorecard(case[0], Predictions([], [], [], []), ScoringOptions(), 100)
+    card = scorecard(case[0], Predictions([], [], [], []), "coco", 100)
     assert card.scores.tolist() == [0] * 1001
 
 

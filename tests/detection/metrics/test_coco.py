@@ -12,6 +12,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detection.data import Predictions, read_predictions, read_split
+from detection.evaluation.scorecard import scorecard
 from detection.metrics import detection_limit, score
 from resight.errors import UserError
 
@@ -73,6 +74,8 @@ def test_equals_pycocotools_on_the_files_own_numbers(tmp_path_factory, seed):
     reference.evaluate(), reference.accumulate(), reference.summarize()
     precision = reference.eval["precision"][:, :, 1, 0, -1]
     truth = read_split(files[0], need_images=False)
+    card = scorecard(truth, read_predictions(files[1], truth), "coco", 100)
+    assert card.scores[0] == pytest.approx(reference.stats[0], abs=1e-9)
     for scorer in ("hotcoco", "pycocotools"):
         scores = score(truth, read_predictions(files[1], truth), scorer=scorer)
         summary = [-1 if value is None else value for value in scores.summary.values()]
