@@ -10,6 +10,7 @@ from detection.data.account import UNLISTED, log_problems
 from detection.data.annotations import Annotations
 from detection.data.classes import unite_classes
 from detection.data.export import Box, Labelled
+from detection.data.images import check_sizes
 from detection.data.prelabels import uncorrected
 from detection.data.sources import read_all, read_split
 from detection.data.writing import Pictured, Unwritten, write_data_set
@@ -31,6 +32,8 @@ def convert(
         raise UserError(f"{out}: lies inside {data}, which would then hold each image twice. Choose another --out.")
     wanted = [split] if isinstance(split, str) else dict.fromkeys(split)
     splits = [read_split(data, name, reading=reading) for name in wanted] or _every_split(data, reading)
+    for part in splits:
+        check_sizes(part)  # some formats would lose the sizes, and with them any sign of the fault
     classes = unite_classes(part.classes for part in splits)
     splits = [part.with_classes(classes) for part in splits]
     named = zip(_names(splits, format), splits, strict=True)

@@ -8,6 +8,7 @@ is not in a record. To delete a box or change its class is not enough: the rest 
 import hashlib
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, Self
@@ -19,8 +20,10 @@ from detection.data.annotations import Annotations
 from detection.data.export import Labelled
 from resight.data.grouping import source_of
 from resight.errors import UserError
+from resight.files import replacing
 
 FOLDER, SUFFIX = "prelabels", ".record"
+RECORDS = f"[!.]*{SUFFIX}"  # a hidden one is unfinished
 LEVELS = 3  # images/train/ lies two folders below its data set
 ROUNDING = 0.05
 WHOLE_PIXELS = -2 - ROUNDING, 0.5 + ROUNDING
@@ -47,7 +50,7 @@ class Recorder:
     """Writes one JSON line for each image, to a file that is named after its content."""
 
     def __init__(self, root: Path) -> None:
-        self._path, self._digest, self.name = root / FOLDER / SUFFIX, hashlib.sha256(), ""
+        self._path, self._digest = root / FOLDER / SUFFIX, hashlib.sha256()
         self._file: BinaryIO | None = None
 
     def add(self, image: Labelled) -> None:
@@ -64,8 +67,14 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         if self._file:
             self._file.close()
-            self.name = self._digest.hexdigest()[:16] + SUFFIX
-            self._path.rename(self._path.with_name(self.name))
+            self._path.rename(self._path.with_name(self._digest.hexdigest()[:16] + SUFFIX))
+
+
+def copy_records(source: Path, run: Path) -> None:
+    for record in (source / FOLDER).glob(RECORDS):
+        if not (copy := run / FOLDER / record.name).exists():
+            with replacing(copy) as scratch:
+                shutil.copyfile(record, scratch)
 
 
 def uncorrected(split: Annotations, run: Path | None = None) -> np.ndarray:
@@ -73,7 +82,7 @@ def uncorrected(split: Annotations, run: Path | None = None) -> np.ndarray:
     files, found = split.files.tolist(), np.zeros(len(split), bool)
     folders = {Path(folder) for folder in set(map(os.path.dirname, files))}
     homes = {home for folder in folders for home in (folder, *folder.parents)[:LEVELS]} | ({run} if run else set())
-    if not (records := [record for home in homes for record in (home / FOLDER).glob(f"*{SUFFIX}")]):
+    if not (records := [record for home in homes for record in (home / FOLDER).glob(RECORDS)]):
         return found
     namesakes: dict[str, list[int]] = {}
     for index, file in enumerate(files):

@@ -13,8 +13,8 @@ import numpy as np
 
 from detection.data.export import Export, Labelled, Part, Writer
 from detection.data.formats import FORMATS
-from detection.data.prelabels import FOLDER, Recorder
-from resight.data.images import encode_image
+from detection.data.prelabels import Recorder
+from resight.data.images import encode_image, is_image
 from resight.errors import UserError, log
 from resight.outputs import RECORDS
 from resight.prediction.media import shortened
@@ -44,8 +44,8 @@ def entries_of(format: str) -> tuple[str, ...]:
 
 def write_data_set(
     out: Path, format: str, classes: Sequence[str], class_ids: Sequence[int | str], splits: Sequence[Unwritten]
-) -> Path | None:
-    """It is built in a hidden folder, and then moved into `out`. Returns its record of pre-labels, if it has any."""
+) -> None:
+    """It is built in a hidden folder, and then moved into `out`."""
     writer, scratch = _writer(format), out / RECORDS / "unfinished"
     try:
         shutil.rmtree(scratch, ignore_errors=True)
@@ -72,7 +72,6 @@ def write_data_set(
         log.warning("%s cannot mark boxes as difficult, so %d are now plain objects.", title, tally["difficult"])
     images, boxes = counted(tally["image"], "image"), counted(tally["box"], "box", "boxes")
     log.info("Wrote %s with %s to %s, as %s.", images, boxes, out, title)
-    return out / FOLDER / recorder.name if recorder.name else None
 
 
 def _writer(format: str) -> Writer:
@@ -84,14 +83,15 @@ def _writer(format: str) -> Writer:
 class _Placer:
     def __init__(self, root: Path, writer: Writer, recorder: Recorder) -> None:
         self.root, self.writer, self.recorder, self.tally = root, writer, recorder, Counter[str]()
-        self._owners: dict[Path, dict[str, str | None]] = defaultdict(lambda: dict.fromkeys(RESERVED_STEMS))
+        self._owners: dict[Path, dict[str, str]] = defaultdict(dict)
         """In each folder, the file that each stem was given to. Splits that share a folder may share images."""
 
     def placed(self, split: Unwritten) -> Iterator[Labelled]:
         folder = self.root / self.writer.image_folder.format(split=split.name)
         folder.mkdir(parents=True, exist_ok=True)
+        stems = set(RESERVED_STEMS)
         for source, image in split.images:
-            image = image._replace(name=self._put(source, image, folder))
+            image = image._replace(name=self._put(source, image, folder, stems))
             if not self.writer.can_ignore:
                 self.tally.update(
                     "crowd" if it.crowd else "difficult" for it in image.boxes if it.crowd or it.difficult
@@ -102,13 +102,16 @@ class _Placer:
             self.tally.update(image=1, box=len(image.boxes))
             yield image
 
-    def _put(self, source: str | np.ndarray, image: Labelled, folder: Path) -> str:
-        """Images are copied: through a link, a tool that edits them would change the originals."""
-        owners, file = self._owners[folder], source if isinstance(source, str) else image.name
-        wish = shortened(UNSAFE.sub("_", image.stem))
-        stems = (f"{wish}-{number}" if number > 1 else wish for number in count(1))
-        stem = next(stem for stem in stems if owners.setdefault(stem.casefold(), file) == file)
-        path = folder / (stem + image.name.removeprefix(image.stem))
+    def _put(self, source: str | np.ndarray, image: Labelled, folder: Path, stems: set[str]) -> str:
+        """`stems` are those that the split has used. Images are copied: a link would let tools edit the originals."""
+        owners, file = self._owners[folder], source if isinstance(source, str) else ""
+        wish, _, suffix = (image.name if is_image("_" + image.name) else f"{image.name}.jpg").rpartition(".")
+        wish = shortened(UNSAFE.sub("_", wish))
+        for stem in (f"{wish}-{number}" if number > 1 else wish for number in count(1)):
+            if (key := stem.casefold()) not in stems and owners.setdefault(key, file) == file:
+                stems.add(key)
+                break
+        path = folder / f"{stem}.{suffix}"
         if isinstance(source, str):
             shutil.copyfile(source, path)
         else:

@@ -1,17 +1,16 @@
 """A prediction job's results as a data set, for a person to correct."""
 
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from detection.data.export import Box, Labelled
-from detection.data.prelabels import FOLDER
+from detection.data.prelabels import FOLDER, copy_records
 from detection.data.writing import Pictured, Unwritten, entries_of, write_data_set
-from resight.data.images import image_size, is_image
+from resight.data.images import image_size
 from resight.data.splits import WHOLE
-from resight.errors import log
+from resight.errors import UserError, log
 from resight.prediction.journal import Record
 from resight.prediction.media import with_frames
 from resight.recipes import CONFIG_FILE
@@ -32,14 +31,14 @@ class Prelabeller:
         if (out / FOLDER).exists():  # the job was finished before, and these may have been corrected since
             return
         split = Unwritten(WHOLE, self._images(records))
-        record = write_data_set(out, self.format, self.classes, range(1, len(self.classes) + 1), [split])
+        write_data_set(out, self.format, self.classes, range(1, len(self.classes) + 1), [split])
         # There, training on from the model finds it, wherever a labelling tool has taken the data set.
         for run in {Path(model).parent for model in self.models}:
-            if record and (run / CONFIG_FILE).is_file() and not run.samefile(out):
+            if (run / CONFIG_FILE).is_file() and not run.samefile(out):
                 try:
-                    shutil.copytree(record.parent, run / FOLDER, dirs_exist_ok=True)
-                except OSError:
-                    log.warning("%s cannot be written. Keep %s with the corrected data set.", run, record.parent)
+                    copy_records(out, run)
+                except UserError:
+                    log.warning("%s cannot be written. Keep %s with the corrected data set.", run, out / FOLDER)
 
     def _images(self, records: Iterable[Record]) -> Iterator[Pictured]:
         labels, taken = {name: index for index, name in enumerate(self.classes)}, set[str]()
@@ -47,8 +46,6 @@ class Prelabeller:
             folder, name = os.path.split(file := record["file"])
             if frame is not None:
                 name = f"{Path(name).stem}_frame_{record['frame']:06}.jpg"
-            elif not is_image(name):
-                name += ".jpg"  # or no reader would look at it
             if name in taken:
                 name = f"{Path(folder).name}_{name}"
             taken.add(name)

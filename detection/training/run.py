@@ -14,6 +14,7 @@ from detection.data import Annotations, read_training
 from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
 from detection.data.mirroring import with_mirroring
+from detection.data.prelabels import copy_records
 from detection.evaluation.running import detect_split
 from detection.evaluation.scoring import Evaluation, scored
 from detection.inference.detector import detector_of
@@ -50,8 +51,9 @@ def train(
 
 def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
+    precedent = precedent_of(given, given.weights)
     training, validation = read_training(
-        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given, given.weights)
+        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent
     )
     validated = validated_on(validation, training)
     training = without_copies(training, validation)
@@ -70,6 +72,8 @@ def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evalua
     network = starting_network(config, source, training)
     run.begin(config, fingerprint(training), fingerprint(validation))
     keep_holdout(given.out, validated, validation.files.tolist())
+    if precedent.run and distributed.rank() == 0:
+        copy_records(precedent.run, given.out)  # for later rounds
     network.sampling = config.only(SamplingOptions)
     network.backbone.freeze(config.frozen_stages, config.frozen_depthwise)
     augment = Augmenter(config.only(AugmentationOptions), config.only(OutputOptions), transform)

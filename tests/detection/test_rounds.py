@@ -96,6 +96,7 @@ def test_the_whole_loop(run, fresh, scenes, tmp_path):
     config = detection.TrainConfig(data=tmp_path / "cvat", weights=str(run), out=tmp_path / "on", steps=3, batch_size=2)
     trained = detection.train(config)
     assert len(trained.evaluation.truth) and not names(trained.evaluation.truth) & untouched
+    assert uncorrected(read_split(tmp_path / "cvat", "all"), tmp_path / "on").sum() == 10  # for a third round
     assert trained.evaluation.summary["AP"] >= trained.history[0]["val_AP"] > 0
 
 

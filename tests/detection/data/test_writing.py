@@ -157,6 +157,16 @@ def test_a_crowd_never_becomes_an_object_nor_an_unlabelled_image_background(tmp_
     assert len(test) == len(NAMES) and not test.labelled
 
 
+def test_an_image_that_is_listed_twice_keeps_both_sets_of_boxes(tmp_path):
+    write_source(tmp_path / "source", ["train"])
+    file = tmp_path / "source/train/_annotations.coco.json"
+    document = json.loads(file.read_text())
+    document["images"].append(document["images"][1] | {"id": 1})
+    file.write_text(json.dumps(document))
+    convert(tmp_path / "source", "yolo", tmp_path / "out")
+    assert len(read_split(tmp_path / "out", "train").boxes) == 24
+
+
 def test_nothing_is_replaced_or_left_half_written(tmp_path, monkeypatch):
     write_source(source := tmp_path / "source", ["day", "night"])
     for out, message in (source / "day", "exists"), (source / "new", "lies inside"), (tmp_path / "a", "with --split"):
