@@ -3,6 +3,7 @@
 A reader only parses. Finding images, splits, class ids, box conventions and repairs come after it, for all formats.
 """
 
+import gc
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -80,7 +81,14 @@ class Sheet:
 
     def parse(self, file: str) -> Self:
         self.origin, self.line = file, 0
-        self.format.parse(file, self)
+        # A large file makes millions of objects, which the collector would search for cycles again and again.
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            self.format.parse(file, self)
+        finally:
+            if was_enabled:
+                gc.enable()
         return self
 
     def image(self, name: str, height: float = 0, width: float = 0, subset: str = "", annotated: bool = True) -> int:
