@@ -53,7 +53,7 @@ def check_data(
     problems += faults + copies_across_splits(listed, decoded)
 
     def boxes_by_class(part: Annotations) -> list[int]:
-        return np.bincount(part.with_classes(whole.classes).labels, minlength=len(whole.classes)).tolist()
+        return np.bincount(part.with_classes(whole.classes).labels[~part.crowd], minlength=len(whole.classes)).tolist()
 
     training = next((part for role in ("train", "trainval") for part in splits if role_of(part.name) == role), whole)
     training = training.subset(np.array([file in decoded for file in training.files.tolist()]))

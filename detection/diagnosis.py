@@ -59,7 +59,7 @@ class Diagnosis:
 
 
 def threshold_curves(truth: Annotations, predictions: Predictions) -> ThresholdCurves:
-    true, false, _ = _match(_usable_only(truth), predictions)
+    true, false, _ = _match(truth, predictions)
     counted = np.flatnonzero(true | false)
     order = counted[np.argsort(-predictions.scores[counted], kind="stable")]
     scores = predictions.scores[order].astype(np.float64)
@@ -81,7 +81,7 @@ def diagnose(truth: Annotations, predictions: Predictions, threshold: float) -> 
     kept = np.flatnonzero(predictions.scores.astype(np.float64) >= threshold)
     detections = predictions.take(kept[np.argsort(-predictions.scores[kept], kind="stable")])
     usable = _usable_only(truth)
-    true, false, rows = _match(usable, detections)
+    true, false, rows = _match(truth, detections)
     kinds = np.select([true, false], [Kind.RIGHT, Kind.BACKGROUND], Kind.IGNORED)
     objects = np.where(true, rows, -1)
     missed = ~truth.ignored
@@ -109,7 +109,7 @@ def _usable_only(truth: Annotations) -> Annotations:
 
 def _match(truth: Annotations, predictions: Predictions) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """VOC's matching, and COCO's rule that a detection mostly inside a crowd of its class is not false."""
-    true, false, rows = match_detections(truth, predictions, MATCH_IOU)
+    true, false, rows = match_detections(_usable_only(truth), predictions, MATCH_IOU)
     crowds = truth.stated.take(truth.stated.crowd)
     areas, crowd_areas = predictions.xywh[:, 2:].prod(1), crowds.xywh[:, 2:].prod(1)
     for detections, regions, ious in overlaps(replace(truth, stated=crowds), predictions):

@@ -9,7 +9,7 @@ import msgspec
 from detection.data.classes import clean_name, id_key
 from detection.data.formats.parsing import read_json
 from detection.data.formats.yolo import read_config
-from detection.data.sheet import Sheet
+from detection.data.sheet import ANY_CLASS, Sheet
 from resight.data.spelling import commonest_spellings
 from resight.data.tree import Tree, head, name_of, split_path
 from resight.errors import Problem, UserError
@@ -76,6 +76,8 @@ def read_class_list(file: Path) -> Classes:
 
 def settle_classes(sheet: Sheet, tree: Tree) -> None:
     """Give the sheet of a whole data set its `classes`, and its boxes their ids, so that all splits agree on them."""
+    if ANY_CLASS in sheet.marks:
+        _lend_class_to_regions(sheet)
     reading, labels = sheet.reading, set(sheet.labels)
     numbered = bool(labels) and all(isinstance(label, int) for label in labels)
     if reading.class_names or (numbered and not sheet.classes):
@@ -90,6 +92,14 @@ def settle_classes(sheet: Sheet, tree: Tree) -> None:
         raise UserError(f"{tree.root}: names its classes, so --class-offset needs --class-names to number them.")
     else:
         _number_names(sheet)
+
+
+def _lend_class_to_regions(sheet: Sheet) -> None:
+    """Every box needs a class. A region of all classes takes the commonest that --class-map keeps."""
+    pairs, class_map = list(zip(sheet.labels, sheet.marks, strict=True)), sheet.reading.class_map or {}
+    counts = Counter(label for label, marks in pairs if marks != ANY_CLASS)
+    if kept := [label for label, _ in counts.most_common() if class_map.get(str(label), True)]:
+        sheet.labels = [kept[0] if marks == ANY_CLASS else label for label, marks in pairs]
 
 
 def _number_names(sheet: Sheet) -> None:

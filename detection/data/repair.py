@@ -12,7 +12,7 @@ from detection.data.annotations import Annotations, StatedBoxes, row_starts, to_
 from detection.data.classes import fitting_offset, look_up, unknown_ids
 from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
 from detection.data.layout import ids_of
-from detection.data.sheet import CROWD, DIFFICULT, OUTLINE, Sheet
+from detection.data.sheet import ANY_CLASS, CROWD, DIFFICULT, OUTLINE, Sheet
 from resight.data.class_map import mapped
 from resight.data.images import image_size, require_decoders
 from resight.errors import Problem, UserError
@@ -52,6 +52,8 @@ class _Repair:
         clipped = corners.clip(0, self.sizes[images][:, [1, 0, 1, 0]])
         boxes = clipped.astype(np.float32)
         crowd, difficult = (self.marks & CROWD > 0) & sheet.reading.crowd, self.marks & DIFFICULT > 0
+        any_class = self.marks & ANY_CLASS > 0
+        crowd |= any_class
 
         empty, inside = (drawn[:, 2:] == drawn[:, :2]).any(1), (boxes[:, 2:] > boxes[:, :2]).all(1)
         self._refuse_boxes_outside(corners[~empty], clipped[~empty])
@@ -62,7 +64,7 @@ class _Repair:
         self._note("box dropped, being a duplicate", repeated, drawn)
         self._note("box with swapped corners put in order", usable & (drawn != corners).any(1), drawn)
         self._note("box clipped to its image", usable & (np.abs(corners - clipped) > ROUNDING).any(1), drawn)
-        self._note_classes_of_crowds(labels[usable], crowd[usable])
+        self._note_classes_of_crowds(labels[usable & ~any_class], crowd[usable & ~any_class])
 
         # Only COCO has an official scorer that takes any box, and every number must stay as that scorer would see it.
         official = sheet.format.own_ids and self.box_format == self.stated_format
@@ -73,6 +75,7 @@ class _Repair:
         areas = np.where(np.isnan(areas), np.abs(xywh[:, 2] * xywh[:, 3]), areas)
         scored = ~repeated | (repeated.sum() < STRAY_DUPLICATES * len(repeated)) if official else usable
         stated = StatedBoxes(images, xywh, labels, areas, crowd, difficult, usable).take(scored)
+        stated = _in_every_class(stated, any_class[scored], len(self.classes))
 
         kept, order = np.flatnonzero(self.present), np.argsort(images, kind="stable")
         rows = order[usable[order]]
@@ -259,6 +262,14 @@ class _Repair:
             for image in kept
         ]
         return np.array(ids_of(keys, self.source if self.source.is_dir() else self.source.parent), str)
+
+
+def _in_every_class(stated: StatedBoxes, regions: np.ndarray, classes: int) -> StatedBoxes:
+    """Scoring compares within a class, so each of the `regions` [K] gets a copy in every other."""
+    copies = stated.take(np.repeat(np.flatnonzero(regions), max(classes - 1, 0)))
+    labels = (copies.labels + np.resize(np.arange(1, classes), len(copies.labels))) % classes
+    copies = copies._replace(labels=labels, usable=np.zeros(len(labels), bool))
+    return StatedBoxes(*map(np.concatenate, zip(stated, copies, strict=True)))
 
 
 def _repeats(table: np.ndarray) -> np.ndarray:

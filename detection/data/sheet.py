@@ -15,6 +15,7 @@ from resight.options.reading import AS_STATED, BoxFormat, ReadingOptions
 
 CROWD, DIFFICULT = 1, 2
 OUTLINE = 4  # the box around a shape: its numbers are continuous corners, whatever order the format's boxes have
+ANY_CLASS = 8  # a region that counts as a crowd of every class
 _PER_IMAGE = ("names", "sizes", "origins", "files", "subsets", "annotated")
 _PER_BOX = ("labels", "numbers", "marks", "lines")
 
@@ -64,7 +65,7 @@ class Sheet:
     owners: list[int] = field(default_factory=list)  # [K] index of the image
     labels: list[int | str] = field(default_factory=list)  # [K] a class's name, or its id
     numbers: list[Sequence[float]] = field(default_factory=list)  # [K, 4]
-    marks: list[int] = field(default_factory=list)  # [K] sums of CROWD, DIFFICULT and OUTLINE
+    marks: list[int] = field(default_factory=list)  # [K] sums of CROWD, DIFFICULT, OUTLINE and ANY_CLASS
     lines: list[int] = field(default_factory=list)  # [K] 0 where the format has no lines
     areas: list[float | None] = field(default_factory=list)  # [K], or empty where the format has none
 

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from detection.data.sheet import Format, Sheet
+from detection.data.sheet import ANY_CLASS, Format, Sheet
 from resight.files import read_text
 
 NUMBERS = 14  # truncation, occlusion, angle, the box's corners, and seven of the box in 3D. A score may follow
@@ -24,10 +24,8 @@ def parse(file: str, sheet: Sheet) -> None:
             if not (match := _LABEL.fullmatch(line[:1000])):
                 raise sheet.fault(f"{line[:80]!r} should be a class and {NUMBERS} numbers, the box at places 4 to 7.")
             fields = [match[1], *match[2].split()]
-        if fields[0].lower() == "dontcare":
-            sheet.drop("being a DontCare region", fields[0], sheet.line - 1)
-        else:
-            sheet.box(fields[0], [sheet.number(text, "a corner") for text in fields[4:8]])
+        corners = [sheet.number(text, "a corner") for text in fields[4:8]]
+        sheet.box(fields[0], corners, ANY_CLASS if fields[0].lower() == "dontcare" else 0)
 
 
 FORMAT = Format(

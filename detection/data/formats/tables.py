@@ -40,6 +40,7 @@ WITHOUT_HEADER = (
     ["path", "x1", "y1", "x2", "y2", "class"],  # keras-retinanet
     ["class", "x", "y", "w", "h", "path", "imagewidth", "imageheight"],  # early makesense.ai
 )
+BLANKS = {"", "nan", "na", "0", "0.0"}
 MARK_COLUMNS = {"isgroupof": CROWD, "iscrowd": CROWD, "difficult": DIFFICULT}
 
 
@@ -76,7 +77,7 @@ def parse(file: str, sheet: Sheet) -> None:
             images[name] = sheet.image(name, size[0], size[1], "" if subset is None else cells[subset])
         sheet.current = images[name]
         texts = box_cells(cells) if len(names) == 4 else re.findall(r"[^\s,;()\[\]]+", box_cells(cells))
-        if not _is_background(texts, "" if label is None else cells[label]):
+        if texts and (texts[0].lower() not in BLANKS or not _is_background(texts, label is None or not cells[label])):
             if len(texts) != 4:
                 raise sheet.fault(f"the bbox is {box_cells(cells)!r}. It should be four numbers.")
             text = "object" if label is None else described.get(cells[label], cells[label])
@@ -110,10 +111,9 @@ def _implied_header(keys: list[str]) -> list[str] | None:
     return None
 
 
-def _is_background(box: Sequence[str], label: str) -> bool:
+def _is_background(box: Sequence[str], lacks_class: bool) -> bool:
     """Whether a row only says that its image has no objects: by empty cells, NaN, or zeros without a class."""
-    blanks = ("", "nan", "na") if label else ("", "nan", "na", "0", "0.0")
-    return all(text.lower() in blanks for text in box)
+    return all(text.lower() in BLANKS and (lacks_class or not text.startswith("0")) for text in box)
 
 
 def _numbers(texts: Sequence[str], table: Table, sheet: Sheet) -> list[float]:

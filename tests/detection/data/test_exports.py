@@ -12,6 +12,7 @@ from pycocotools import mask
 
 from benchmarks import reading
 from benchmarks.reading import WRITERS, export, random_scene
+from detection import evaluate
 from detection.data import read_all, read_split, read_training
 from detection.data.formats import FORMATS
 from resight.errors import UserError
@@ -258,13 +259,27 @@ def test_kitti_as_released(write, tmp_path, found):
             for camera in ("image_2", "image_3"):
                 write.images(tmp_path / part / camera, [stem])
             write.file(tmp_path / part / f"calib/{stem}.txt", "P0: " + "7.07e+02 " * 12)
-            write.file(tmp_path / f"training/label_2/{stem}.txt", line.format("Car") + line.format("DontCare"))
+            write.file(tmp_path / f"training/label_2/{stem}.txt", line.format("Car"))
     for name, ids in {"train": "000000", "val": "000001", "test": "000000\n000001"}.items():
         write.file(tmp_path / f"ImageSets/{name}.txt", ids)
     train, val = read_training([tmp_path])
     assert [found(train), found(val)] == [{stem: [("Car", 8, 4, 40, 20)]} for stem in ("000000", "000001")]
     assert val.files.tolist() == [str(tmp_path / "training/image_2/000001.jpg")]
     assert not read_split(tmp_path, "test").labelled
+
+
+@pytest.mark.parametrize("class_map", [None, {"bolt": None}])
+def test_kittis_dontcare_regions_excuse_detections_of_every_class(tmp_path, class_map):
+    objects = {
+        "a": [("bolt", 8, 4, 40, 20), ("nut", 8, 30, 40, 50), ("pin", 8, 60, 40, 90), ("DontCare", 60, 0, 120, 90)]
+    }
+    data = export(tmp_path / "set", objects, reading.kitti(objects))
+    found = [([8, 30, 32, 20], 2, 0.5), ([70, 9, 9, 9], 2, 0.9), ([8, 60, 32, 30], 3, 0.5), ([70, 9, 9, 9], 3, 0.9)]
+    rows = [{"image_id": "a", "bbox": box, "category_id": own, "score": score} for box, own, score in found]
+    (results := tmp_path / "results.json").write_text(json.dumps(rows))
+    scored = evaluate(data=data, predictions=results, class_map=class_map)
+    assert scored.per_class == pytest.approx({"nut": 1, "pin": 1} | ({} if class_map else {"bolt": 0}))
+    assert (scored.truth.boxes[scored.truth.ignored].tolist(), scored.truth.problems) == ([[60, 0, 120, 90]], ())
 
 
 def test_coco_without_boxes_takes_them_from_polygons_and_masks(read):
