@@ -14,6 +14,8 @@ from resight.errors import UserError
 from resight.runtime.threads import in_threads
 
 NEW, HELD, TRAINED = 0, 1, 2
+MIN_SHARED_NAMES = 0.8
+"""Of the recorded ones, for data in which no file is unchanged to pass for the same data re-encoded."""
 ENTRY = np.dtype([("name", "<u4"), ("content", "<u8"), ("side", "u1")])
 
 
@@ -37,6 +39,8 @@ def recognise(recorded: str, images: Images) -> np.ndarray:
             sides[key] = max(side, sides.get(key, NEW))  # a copy of a training image has been trained on
         now["side"] = np.where(now["side"], now["side"], [sides.get(key, NEW) for key in now[fields].tolist()])
     names, firsts, counts = np.unique(before["name"], return_index=True, return_counts=True)
+    if not now["side"].any() and np.isin(names, now["name"]).mean() < MIN_SHARED_NAMES:
+        return now["side"]  # other data, in which 1.jpg is another image
     is_lost = (counts == 1) & ~np.isin(before["content"][firsts], now["content"])
     by_name = dict(zip(names[is_lost].tolist(), before["side"][firsts[is_lost]].tolist(), strict=True))
     return np.where(now["side"], now["side"], [by_name.get(name, NEW) for name in now["name"].tolist()])
