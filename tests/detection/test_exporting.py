@@ -13,6 +13,7 @@ from detection.model import traced
 from detection.model.files import save_detector
 from resight.data.images import write_image
 from resight.errors import UserError
+from resight.options.reading import AS_STATED
 
 pytest.importorskip("onnx")
 
@@ -96,7 +97,7 @@ def test_predict_runs_the_file(int8, make_image, tmp_path):
 
 def test_calibration_never_sees_the_scored_images(scenes):
     scored = set(map(str, detection.data.read_split(scenes).files))
-    files = set(map(str, exporting._training_files(scenes, None)))
+    files = set(map(str, exporting._training_files(scenes, None, AS_STATED)))
     assert files and scored and not files & scored
 
 
@@ -110,10 +111,11 @@ def test_options_inside_the_graph_cannot_change(int8):
         Detector.load([int8, int8])
 
 
-def test_requests_that_cannot_be_met(int8, blind, tmp_path):
+def test_requests_that_cannot_be_met(int8, blind, tmp_path, capsys):
     with pytest.raises(UserError, match=r"ends in \.onnx"):
         detection.export(blind, blind)
-    with pytest.raises(UserError, match="needs --data"):
-        command.export(command.Config(model=str(blind), out=tmp_path / "model.onnx", int8=True))
+    with pytest.raises(SystemExit, match="2"):
+        command.main(["--model", str(blind), "--out", str(tmp_path / "model.onnx"), "--int8"])
+    assert "needs --data" in capsys.readouterr().err
     with pytest.raises(UserError, match="exported already"):
         detection.export(int8, int8)

@@ -116,7 +116,7 @@ def test_c4_head_equals_pooling_first_with_gradients(make_network, make_image, b
     pooled = ops.roi_align(features.maps[0], [boxes + 7.5], 14, 1 / 16, 2, aligned=True)
     expected = network.roi_heads.stage(pooled).mean((2, 3))
     torch.testing.assert_close(got, expected, atol=1e-4, rtol=1e-4)
-    weights, upstream = [*network.roi_heads.parameters(), *network.backbone.parameters()], torch.randn_like(got)
+    weights, upstream = [*network.roi_heads.stage.parameters(), *network.backbone.parameters()], torch.randn_like(got)
     gradients = [torch.autograd.grad(out, weights, upstream, retain_graph=True) for out in (got, expected)]
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-3)
 

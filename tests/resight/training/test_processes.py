@@ -8,35 +8,45 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
 import torch
+from resight_tools.scenes import write_coco
 
 import detection
 from resight.checkpoints.weights import read_weights
 
 
-def test_ten_kills_change_no_bit(scenes, tiny_options, tmp_path):
+def test_ten_kills_change_no_bit(tiny_options, tmp_path):
     # Forked from a server that has done the imports, each start costs a fraction of a second.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["detection.training.run", "resight.training.loop"])
-    options = tiny_options | {"data": scenes, "epochs": 3, "batch_size": 4, "save_minutes": 0, "average": 0.9}
+    for split, images in ("train", 12), ("val", 2):  # short epochs, so that the kills fall in several
+        write_coco(tmp_path / "data", split, images, np.random.default_rng(images), size=(96, 128), radii=(14, 26))
+    options = tiny_options | {"data": tmp_path / "data", "steps": 60, "batch_size": 4, "average": 0.9}
 
     def launch(name):
-        config = detection.TrainConfig(out=tmp_path / name, resume=True, **options)
+        saving = {"save_minutes": 0} if name == "killed" else {}
+        config = detection.TrainConfig(out=tmp_path / name, resume=True, **options, **saving)
         process = context.Process(target=detection.train, args=(config,))
         process.start()
         return process
 
-    def saved_at():
+    def wait_for_a_save(process):
+        def saved_at():
+            return state.stat().st_mtime_ns if state.exists() else 0
+
         state = tmp_path / "killed/resume.pt"
-        return state.stat().st_mtime_ns if state.exists() else 0
+        before = saved_at()
+        while saved_at() == before and process.is_alive():
+            time.sleep(0.002)
+        return time.monotonic()
 
     rng = random.Random(0)
     for _ in range(10):
-        before, process = saved_at(), launch("killed")
-        while saved_at() == before and process.is_alive():
-            time.sleep(0.005)
-        time.sleep(rng.uniform(0, 0.12))
+        process = launch("killed")
+        first, second = wait_for_a_save(process), wait_for_a_save(process)
+        time.sleep(rng.uniform(0, min(second - first, 0.12)))  # anywhere in a step, however fast the machine
         process.kill()
         process.join()
         assert process.exitcode == -9
