@@ -11,7 +11,9 @@ from backbones.registry import create
 from backbones.timm_models import TIMM
 from backbones.units import ConvUnit
 from backbones.weights import PUBLISHED, identify
+from resight.checkpoints.model_files import Weights
 from resight.errors import UserError, log
+from resight.options.training import StartOptions
 
 
 class Network(NamedTuple):
@@ -30,6 +32,16 @@ def origin(tensors: Mapping[str, Tensor], description: Mapping[str, Any], source
     if name := identify(tensors):
         log.info("%s names no network. Its tensors fit the standard %s.", source, name)
     return Network(name, {}) if name else None
+
+
+def chosen_network(given: StartOptions, weights: Weights | None, default: str) -> Network:
+    """The one to train: what the user has named, and else what the weights were trained in, or else the default."""
+    source = origin(*weights) if weights else None
+    if source and given.backbone in (None, source.name):
+        return Network(source.name, given.backbone_options or source.options)
+    if weights and not given.backbone:
+        raise UserError(f"{weights.source}: cannot tell which network these weights are for. Give --backbone.")
+    return Network(given.backbone or default, given.backbone_options)
 
 
 def require_origin(name: str, options: dict[str, Any], description: Mapping[str, Any], source: str) -> None:

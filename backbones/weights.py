@@ -42,11 +42,11 @@ class Transfer:
         return ", ".join(parts)
 
 
-def load_weights(net: nn.Module, state_dict: Mapping[str, Tensor]) -> Transfer:
+def load_weights(net: nn.Module, state_dict: Mapping[str, Tensor], file: str = "") -> Transfer:
     """Copy Resight's, torchvision's or timm's weights into `net`, or raise UserError and leave it unchanged."""
     source = net.own_keys(state_dict) if isinstance(net, Backbone) else native_keys(state_dict)
     target = net.state_dict()
-    transfer = _match(source, target)
+    transfer = _match(source, target, f"{file}: " if file else "")
     counters = [key for key in source if _is_counter(key) and key in target]
     net.load_state_dict(target | {key: source[key] for key in transfer.loaded + counters})
     strides_early = any(isinstance(block, Bottleneck) and block.reduce.conv.stride != (1, 1) for block in net.modules())
@@ -77,9 +77,11 @@ def _is_counter(key: str) -> bool:
     return key.endswith("num_batches_tracked")
 
 
-def _match(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> Transfer:
+def _match(source: Mapping[str, Tensor], target: Mapping[str, Tensor], where: str = "") -> Transfer:
     if others := [key for key, value in source.items() if not isinstance(value, Tensor)]:
-        raise UserError(f"The weights hold entries that are not tensors ({_examples(others)}). Pass only the weights.")
+        raise UserError(
+            f"{where}The weights hold entries that are not tensors ({_examples(others)}). Pass only the weights."
+        )
     given, needed = (
         {key: tuple(tensor.shape) for key, tensor in tensors.items() if not _is_counter(key)}
         for tensors in (source, target)
@@ -95,7 +97,7 @@ def _match(source: Mapping[str, Tensor], target: Mapping[str, Tensor]) -> Transf
     }
     if found := [f"{len(keys)} {fault} ({_examples(keys)})" for fault, keys in faults.items() if keys]:
         raise UserError(
-            f"The weights don't fit this network. Tensors: {'; '.join(found)}. "
+            f"{where}The weights don't fit this network. Tensors: {'; '.join(found)}. "
             "Use the backbone and options that they were trained with."
         )
     return Transfer(

@@ -60,7 +60,8 @@ class Model(nn.Module):
 
     @classmethod
     def of(cls, weights: Weights) -> Self:
-        backbone, options = architecture(weights)
+        require_classifier(weights)
+        backbone, options = backbones.origin(*weights) or (None, {})
         head = _class_layer(weights, backbone, options) if backbone else None
         if backbone is None or head is None:
             raise UserError(f"{weights.source}: not a classifier that Resight knows. `resight models` lists them.")
@@ -76,10 +77,7 @@ class Model(nn.Module):
 
     def load(self, weights: Weights) -> backbones.Transfer:
         backbones.require_origin(self.backbone, self.options, weights.description, weights.source)
-        try:
-            return backbones.load_weights(self.net, _net_tensors(weights))
-        except UserError as error:
-            raise UserError(f"{weights.source}: {error}") from None
+        return backbones.load_weights(self.net, _net_tensors(weights), weights.source)
 
     def start_from(self, weights: Weights) -> backbones.Transfer:
         """Load weights to train on from. Where they name their classes, each class keeps its outputs by name."""
@@ -99,12 +97,9 @@ class Model(nn.Module):
         write_model(path, self.net.state_dict() | pixel_mean, description | notes)
 
 
-def architecture(weights: Weights) -> tuple[str | None, dict[str, Any]]:
-    """The backbone's name, if it can be told, and its options."""
-    described = weights.description
-    if described.get("task", "classification") != "classification":
-        raise UserError(f"{weights.source}: a model for {described['task']}. Give a classifier.")
-    return backbones.origin(*weights) or (None, {})
+def require_classifier(weights: Weights) -> None:
+    if (task := weights.description.get("task", "classification")) != "classification":
+        raise UserError(f"{weights.source}: a model for {task}. Give a classifier.")
 
 
 def usual_size(backbone: str, options: dict[str, Any]) -> int:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torchvision.ops import box_iou
 
+import backbones
 from detection.config import DetectorOptions, ExportOptions, OutputOptions
 from detection.data import read_training, split_names
 from detection.inference.detector import Detector
@@ -20,7 +21,7 @@ from detection.inference.pipeline import alone, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import tile_windows
 from detection.model import FasterRCNN, Features
-from detection.model.files import SavedDetector, load_all
+from detection.model.files import SavedDetector
 from detection.model.network import SLACK
 from detection.model.transform import PAD_TO
 from resight.checkpoints.weights import Source
@@ -143,7 +144,7 @@ class _Pipeline(nn.Module):
 def _trace(saved: SavedDetector, options: DetectorOptions) -> Graph:
     """A graph that still has `min_score` as its second input."""
     network = _TracedNetwork(saved.architecture)
-    load_all(network, saved.tensors, saved.source)
+    backbones.load_weights(network, saved.tensors, saved.source)
     # Counts are written into the graph, but sizes are not: a thin strip traces the same graph, and quickly.
     example = torch.from_numpy(exporting.made_up_images(options.long_side)[0][:40]), torch.tensor(0.0)
     outputs = {name: {0: "detections"} for name in Found._fields}

@@ -14,7 +14,7 @@ import backbones
 from classification.classes import imagenet_names, positions
 from classification.config import ClassifierOptions
 from classification.inference.views import Framing
-from classification.model import Model, architecture
+from classification.model import Model, require_classifier
 from resight.checkpoints.weights import Source, read_models
 from resight.drawing import draw_caption
 from resight.errors import UserError
@@ -88,7 +88,7 @@ def _torch_logits(model: Model, runtime: Runtime, images: np.ndarray) -> Tensor:
 
 def _exported(file: Exported) -> Loaded:
     """Only the graph's network, so that it can be shown any views, and several at once."""
-    architecture(file)  # refuses a detector
+    require_classifier(file)
     logits = partial(_exported_logits, Session(between(file.graph, "views", "logits"), file.source))
     framing = Framing(**{field.name: file.description[field.name] for field in fields(Framing)})
     return Network(logits, CPU_PIXELS, file.description), framing, file.description["classes"]

@@ -4,10 +4,11 @@ import math
 from statistics import median
 from typing import Any
 
+from backbones.origin import chosen_network
 from classification.config import TrainConfig
 from classification.data import Split
 from classification.data.mirroring import may_mirror
-from classification.model import PIXEL_MEAN, SMALL, architecture, framing_of
+from classification.model import PIXEL_MEAN, SMALL, framing_of, require_classifier
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import starting_weights
 from resight.errors import UserError
@@ -27,16 +28,10 @@ OTHER_RATES = {"adam": 1e-3, "adamw": 1e-3, "muon": 5e-3, "rmsprop": 0.045}
 def resolve(config: TrainConfig, runtime: Runtime, train: Split, val: Split) -> tuple[TrainConfig, Weights | None]:
     """The options with nothing left open, and the weights to start from."""
     side = _short_side(train)
-    named = starting_weights(config.weights, None)
-    backbone, options = architecture(named) if named else (_default_backbone(side, runtime), {})
-    if config.backbone not in (None, backbone):
-        backbone, options = config.backbone, {}
-    if backbone is None:
-        raise UserError(f"{config.weights}: cannot tell which network these weights are for. Give --backbone.")
-    options = config.backbone_options or options
-    # ImageNet weights fit only the net as it was published.
-    weights = named or (None if options else starting_weights(config.weights, backbone))
-
+    default = _default_backbone(side, runtime)
+    if weights := starting_weights(config, default):
+        require_classifier(weights)
+    backbone, options = chosen_network(config, weights, default)
     framing = framing_of(weights, backbone, options)
     size = min(side, SMALL) if framing.image_size <= SMALL and not weights else framing.image_size
     size = config.given().get("size", size)

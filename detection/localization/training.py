@@ -29,9 +29,9 @@ from detection.localization.transfer import GEOMETRY, carry_over, inherit
 from detection.metrics.ilsvrc import Examples
 from detection.training.fingerprints import fingerprint
 from detection.training.presets import plain_backbone
-from detection.training.transfer import starting_backbone, weights_for
+from detection.training.transfer import starting_backbone
 from resight.checkpoints.model_files import Weights, read_model, write_model
-from resight.checkpoints.weights import normalisation
+from resight.checkpoints.weights import normalisation, starting_weights
 from resight.errors import UserError, log
 from resight.files import write_text
 from resight.options.reading import ReadingOptions
@@ -64,7 +64,7 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     check_sizes(training)
     check_sizes(validation)
     given = with_mirroring(given, training)
-    weights = weights_for(given, plain_backbone(runtime.on_cpu))
+    weights = starting_weights(given, plain_backbone(runtime.on_cpu))
     given, source = inherit(given, weights)
     weights = backbone_of(weights) if weights and is_localizer(weights) else weights
     settled, backbone = starting_backbone(given, weights, plain_backbone(runtime.on_cpu))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from torch import Tensor, nn
+from torch import Tensor
 
 import backbones
 from detection.config import Architecture, OutputOptions
@@ -40,7 +40,7 @@ class SavedDetector(NamedTuple):
 
     def build(self) -> FasterRCNN:
         network = FasterRCNN(self.architecture)
-        load_all(network, self.tensors, self.source)
+        backbones.load_weights(network, self.tensors, self.source)
         if self.architecture.frozen_bn:
             backbones.freeze_bn(network)
         return network
@@ -64,11 +64,3 @@ def save_detector(
     if network.architecture.half_weights:  # but for BN's, whose variances can be too small for float16
         tensors |= {name: tensor.half() for name, tensor in tensors.items() if tensor.ndim > 1}
     write_model(path, tensors, {"task": "detection", **description, **facts})
-
-
-def load_all(network: nn.Module, tensors: Mapping[str, Tensor], source: str) -> backbones.Transfer:
-    """Fill every tensor of the network and use every one given, or fail."""
-    try:
-        return backbones.load_weights(network, tensors)
-    except UserError as error:
-        raise UserError(f"{source}: {error}") from None

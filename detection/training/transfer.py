@@ -8,10 +8,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 import backbones
+from backbones.origin import chosen_network
 from detection.config import Architecture, NetworkOptions, TrainConfig
 from detection.data import Annotations, match_classes
 from detection.model import FasterRCNN
-from detection.model.files import SavedDetector, is_detector, load_all
+from detection.model.files import SavedDetector, is_detector
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import normalisation, starting_weights
 from resight.data.class_map import renamed_in_model
@@ -34,7 +35,7 @@ class Start(NamedTuple):
 
 def starting_point(options: StartOptions, default_backbone: str, own_size: bool = False) -> Start:
     """`own_size` says that the user has chosen the image size, so that a detector's own limits don't apply."""
-    weights = weights_for(options, default_backbone)
+    weights = starting_weights(options, default_backbone)
     if not (weights and is_detector(weights)):
         settled, backbone = starting_backbone(options, weights, default_backbone)
         return Start(backbone, weights, settled)
@@ -65,33 +66,18 @@ def places_in(source: SavedDetector, train: Annotations, config: TrainConfig) ->
     return match_classes(train.classes, renamed_in_model(source.architecture.classes, train.classes, config.class_map))
 
 
-def weights_for(config: StartOptions, default_backbone: str) -> Weights | None:
-    name = config.backbone or default_backbone
-    # Published weights are for the net as it is published.
-    return starting_weights(config.weights, None if config.backbone_options else name)
-
-
 def starting_backbone(
     config: StartOptions, weights: Weights | None, default_backbone: str
 ) -> tuple[dict[str, Any], backbones.Backbone]:
     """The options that a classifier's weights settle, and the backbone that holds them."""
-    name, options = config.backbone or default_backbone, config.backbone_options
+    name, options = chosen_network(config, weights, default_backbone)
     if weights:
-        origin = backbones.origin(*weights)
-        if origin and config.backbone in (None, origin.name):
-            name, options = origin.name, options or origin.options
-        elif not config.backbone:
-            raise UserError(f"{weights.source}: cannot tell which network these weights are for. Give --backbone.")
         backbones.require_origin(name, options, weights.description, weights.source)
     backbone = backbones.create(name, num_classes=0, dense=True, **options)
     if weights:
-        _load_backbone(backbone, weights)
+        tensors = {key: tensor for key, tensor in weights.tensors.items() if not key.startswith("preprocess.")}
+        log.info("%s: %s.", weights.source, backbones.load_weights(backbone, tensors, weights.source))
     return {"backbone": name, "backbone_options": options, "weights": weights.source if weights else "none"}, backbone
-
-
-def _load_backbone(backbone: backbones.Backbone, weights: Weights) -> None:
-    tensors = {key: tensor for key, tensor in weights.tensors.items() if not key.startswith("preprocess.")}
-    log.info("%s: %s.", weights.source, load_all(backbone, tensors, weights.source))
 
 
 def _architecture(config: TrainConfig, train: Annotations, **facts: Any) -> Architecture:
@@ -123,7 +109,7 @@ def _from_detector(
             per_class = "cls_score" in key or not before.shared_boxes
             rows = (carried, len(before.classes) + 1) if per_class else ({0: 0}, 1)
             outputs[key] = _carry_rows(fresh, source.tensors[key], *rows)
-    transfer = load_all(network, {**source.tensors, **outputs}, source.source)
+    transfer = backbones.load_weights(network, {**source.tensors, **outputs}, source.source)
     log.info("%s: %s; %d of %d classes keep their outputs.", source.source, transfer, len(carried) - 1, len(places))
     return network
 

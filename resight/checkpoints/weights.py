@@ -20,6 +20,7 @@ from resight.checkpoints.model_files import Weights, read_model, require_finite
 from resight.errors import UserError
 from resight.export.onnx_files import is_onnx, read_exported
 from resight.options import model_path
+from resight.options.training import StartOptions
 
 Source = str | os.PathLike[str] | Weights
 
@@ -36,11 +37,12 @@ RETRAINED_WEIGHTS = {name: f"timm/{name}.a1_in1k" for name in ("resnet18", "resn
 """The same nets after the longer ImageNet training of "ResNet strikes back" (Wightman et al. 2021)."""
 
 
-def starting_weights(source: str, backbone: str | None) -> Weights | None:
+def starting_weights(options: StartOptions, default_backbone: str) -> Weights | None:
     """What training starts from: None for "none", and for "auto" where the backbone has no published weights."""
-    if source == "auto":
-        source = _published_weights(backbone or "") or "none"
-    return None if source.lower() == "none" else read_weights(source)
+    source: str | None = options.weights
+    if source == "auto":  # published weights fit only the net as it was published
+        source = None if options.backbone_options else _published_weights(options.backbone or default_backbone)
+    return None if source is None or source.lower() == "none" else read_weights(source)
 
 
 def _published_weights(backbone: str) -> str | None:
