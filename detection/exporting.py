@@ -27,7 +27,7 @@ from detection.model.transform import PAD_TO
 from resight.checkpoints.weights import Source
 from resight.data.holdout import Precedent
 from resight.data.images import read_image
-from resight.data.splits import HOLDOUT, Validated
+from resight.data.splits import HOLDOUT, Validated, evenly_spaced
 from resight.export import resizing
 from resight.export import writing as exporting
 from resight.export.onnx_files import Exported, Graph, Session, describe, extra
@@ -64,7 +64,7 @@ def export(
         reference = reference.with_options(min_score=threshold)
     chosen = reference.options
     files = [] if data is None else _training_files(Path(data), saved.validated, reading)
-    real = list(_views(exporting.spread(files[1::2] or files, exporting.CHECKED_IMAGES), chosen))
+    real = list(_views(files[1::2] or files, exporting.CHECKED_IMAGES, chosen))
     open_graph = _trace(saved, chosen)
 
     # With no floor on the scores, even a model that finds nothing has detections to compare.
@@ -82,10 +82,8 @@ def export(
 
     graph = _with_floor(open_graph, chosen.min_score)
     if int8:
-        calibration = _views(exporting.spread(files[::2], CALIBRATION_IMAGES), chosen)
-        quantise(
-            graph, calibration, weights.source, stays_float=lambda name: "/outputs" in name or "/predictor/" in name
-        )
+        calibration = _views(files[::2], CALIBRATION_IMAGES, chosen)
+        quantise(graph, calibration, weights.source, lambda name: "/outputs" in name or "/predictor/" in name)
     description = {"task": "detection", "classes": saved.architecture.classes, "int8": int8, "refine": chosen.refine}
     parts = {"architecture": saved.architecture.model_dump(), "output": chosen.only(OutputOptions).model_dump()}
     describe(graph, description | parts | {"threshold": chosen.threshold, "validated": saved.validated})
@@ -166,8 +164,9 @@ def _training_files(data: Path, validated: Validated | None, reading: ReadingOpt
     return [Path(file) for file in training.files.tolist()]
 
 
-def _views(files: Sequence[Path], options: OutputOptions) -> Iterable[np.ndarray]:
-    """What the network sees of each file: the image, or one of its tiles."""
+def _views(files: Sequence[Path], count: int, options: OutputOptions) -> Iterable[np.ndarray]:
+    """What the network sees of an even sample of the files: the image, or one of its tiles."""
+    files = [files[index] for index in evenly_spaced(len(files), count)]
     for number, file in enumerate(files):
         image = read_image(file)
         if options.tile:

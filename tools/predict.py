@@ -20,19 +20,7 @@ from resight.prediction.job import annotate
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 
-COMMON: tuple[str, ...] = (
-    "source",
-    "model",
-    "out",
-    "threshold",
-    "classes",
-    "format",
-    "label_next",
-    "save_crops",
-    "draw",
-    "resume",
-)
-COMMON += "refine", "tile", "device"
+COMMON = "source model out threshold classes format label_next save_crops draw resume refine tile device"
 
 
 class Inputs(Options):
@@ -67,7 +55,7 @@ class Config(ViewOptions, DetectorOptions, StageOptions, Inputs):
     """The classifier whose top five a localizer finds; repeat it for an ensemble. Submission files are written too."""
 
 
-@cli.command(Config, positional="source", common=COMMON)
+@cli.command(Config, positional="source", common=COMMON.split())
 def main(config: Config) -> None:
     """Detect objects in images, folders or videos, classify them, or localize a classifier's five guesses.
 

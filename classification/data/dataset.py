@@ -1,6 +1,5 @@
 """Recognising a data set's layout, and choosing the splits to train on and to score."""
 
-import logging
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,10 +13,8 @@ from resight.data.class_map import mapped, require_known
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.images import require_decoders
 from resight.data.splits import HELD_OUT, WHOLE, Validated, choose_unseen, role_of
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.reading import AS_STATED, LabelOptions
-
-log = logging.getLogger("resight")
 
 
 class DataSet:

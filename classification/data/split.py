@@ -12,6 +12,7 @@ import numpy as np
 
 from classification.classes import positions
 from resight.data.images import read_image
+from resight.data.splits import evenly_spaced
 from resight.errors import Problem, UserError
 from resight.runtime.threads import attempt
 
@@ -55,7 +56,7 @@ class Split:
 
     def sample(self, count: int) -> Self:
         """At most `count` images, evenly spaced."""
-        return self.select(np.linspace(0, len(self) - 1, min(count, len(self))).astype(int))
+        return self.select(evenly_spaced(len(self), count))
 
     def numbered_as(self, classes: Sequence[str], owner: str) -> Self:
         """The same images with labels that index `classes`, which are those of `owner`. Classes match by name."""

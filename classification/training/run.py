@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight.training.transforms"]  # albumentations takes a second to import
 
-import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,14 +26,12 @@ from classification.training.defaults import resolve
 from classification.training.loading import Loader
 from resight.checkpoints.model_files import Weights
 from resight.data.class_map import renamed_in_model
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training import Callback, Fingerprint, Task, Trained, fit, start
-from resight.training.rounds import keep_holdout, precedent_of
+from resight.training.holdout import keep_holdout, precedent_of
 from resight.training.transforms import Transform, with_transform
-
-log = logging.getLogger("resight")
 
 PIXELS_FOR_STATISTICS = 5000 * 32**2
 
@@ -86,7 +83,7 @@ def training_task(
 ) -> tuple[TrainConfig, Task[Learner, Evaluation], Split, Split]:
     """The options with nothing left open, the task for the loop, and its training and validation splits."""
     training, validation = DataSet(given.data, given).for_training(
-        given.train_split, given.val_split, precedent_of(given, given.weights)
+        given.train_split, given.val_split, precedent_of(given)
     )
     log.info(
         "Training on %d images of %d classes and validating on %d, on %s.",

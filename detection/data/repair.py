@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import NO_ANNOTATION, NO_IMAGE, log, with_boxes
+from detection.data.account import NO_ANNOTATION, NO_IMAGE, with_boxes
 from detection.data.annotations import Annotations, StatedBoxes, row_starts, to_xywh
 from detection.data.classes import fitting_offset, look_up, unknown_ids
 from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
@@ -15,7 +15,7 @@ from detection.data.layout import ids_of
 from detection.data.sheet import ANY_CLASS, CROWD, DIFFICULT, OUTLINE, Sheet
 from resight.data.class_map import mapped
 from resight.data.images import image_size, require_decoders
-from resight.errors import Problem, UserError
+from resight.errors import Problem, UserError, log
 
 ROUNDING = 0.05  # pixels over the edge that come from a file's few decimals, and are clipped without a word
 STRAY_DUPLICATES = 0.01  # public COCO files have fewer, and their official scores count them

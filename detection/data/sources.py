@@ -5,14 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from detection.data.account import UNLISTED, log, log_problems
+from detection.data.account import UNLISTED, log_problems
 from detection.data.annotations import Annotations
 from detection.data.holdout import held_out
 from detection.data.layout import Source
 from detection.data.recognising import open_sources
 from resight.data.class_map import require_known
 from resight.data.splits import HOLDOUT, is_split_name, role_of
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.reading import AS_STATED, ReadingOptions
 
 

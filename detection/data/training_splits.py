@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.account import account_of, log, log_problems
+from detection.data.account import account_of, log_problems
 from detection.data.annotations import Annotations, concatenate
 from detection.data.classes import unite_classes
 from detection.data.holdout import held_out
@@ -28,7 +28,7 @@ from resight.data.account import describe
 from resight.data.class_map import require_known
 from resight.data.holdout import NO_PRECEDENT, Precedent
 from resight.data.splits import HOLDOUT, Validated, choose_unseen, role_of
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.reading import AS_STATED, ReadingOptions
 
 

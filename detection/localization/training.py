@@ -38,7 +38,7 @@ from resight.options.reading import ReadingOptions
 from resight.options.training import BudgetOptions
 from resight.runtime import distributed
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
-from resight.training.rounds import keep_holdout, precedent_of
+from resight.training.holdout import keep_holdout, precedent_of
 from resight.training.run_folder import STATE_FILE
 
 RPN_FILE, PROPOSALS_FILE = "rpn.safetensors", "proposals.safetensors"
@@ -55,7 +55,7 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
     training, validation = read_training(
-        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given, given.weights)
+        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given)
     )
     validated = validated_on(validation, training)  # of the whole split, as evaluation will read it
     held_out = validation.files.tolist()

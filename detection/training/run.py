@@ -26,13 +26,14 @@ from detection.training.fingerprints import fingerprint
 from detection.training.loading import Loader
 from detection.training.presets import choose_start, resolve
 from detection.training.transfer import places_in, starting_network
+from resight.data.splits import evenly_spaced
 from resight.options.reading import ReadingOptions
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
 from resight.training.batches import moved
-from resight.training.rounds import keep_holdout, precedent_of
+from resight.training.holdout import keep_holdout, precedent_of
 from resight.training.transforms import Transform, with_transform
 
 log = logging.getLogger("resight")
@@ -51,7 +52,7 @@ def train(
 
 def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
-    precedent = precedent_of(given, given.weights)
+    precedent = precedent_of(given)
     training, validation = read_training(
         given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent
     )
@@ -78,7 +79,7 @@ def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evalua
     network.backbone.freeze(config.frozen_stages, config.frozen_depthwise)
     augment = Augmenter(config.only(AugmentationOptions), config.only(OutputOptions), transform)
     load = Loader(training, augment, config.seed)
-    few = np.unique(np.linspace(0, len(validation) - 1, IMAGES_FOR_THRESHOLD).astype(int))
+    few = evenly_spaced(len(validation), IMAGES_FOR_THRESHOLD)
     task: Task[FasterRCNN, Evaluation] = Task(
         model=network,
         files=training.files[load.samples],
@@ -120,7 +121,7 @@ def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runt
 def _loss(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> float:
     """On an even sample of the images, with the same crops and random choices every time."""
     load = Loader(split, Augmenter(AugmentationOptions(mirror=False), config.only(OutputOptions)), config.seed)
-    indices = np.unique(np.linspace(0, len(split) - 1, IMAGES_FOR_VALIDATION_LOSS).astype(int))
+    indices = evenly_spaced(len(split), IMAGES_FOR_VALIDATION_LOSS)
     losses = []
     for index in indices[distributed.my_share(len(indices))]:
         torch.manual_seed(index)

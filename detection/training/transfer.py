@@ -1,6 +1,5 @@
 """The network that training starts from: a classifier's backbone, a whole detector, or neither."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -16,10 +15,8 @@ from detection.model.files import SavedDetector, is_detector
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import normalisation, starting_weights
 from resight.data.class_map import renamed_in_model
-from resight.errors import UserError
+from resight.errors import UserError, log
 from resight.options.training import StartOptions
-
-log = logging.getLogger("resight")
 
 
 class Start(NamedTuple):

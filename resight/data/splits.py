@@ -6,6 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from resight.errors import UserError, log
 
 WHOLE = "all"  # the split of a data set that has no splits
@@ -94,3 +96,8 @@ def choose_unseen[Split: Named](
         f"{data}: not the images from which training held a part out, so any of them may have been trained on. "
         f"If all are new to the model, give --split {whole}."
     )
+
+
+def evenly_spaced(total: int, count: int) -> np.ndarray:
+    """At most `count` of `total` indices."""
+    return np.linspace(0, total - 1, min(count, total)).astype(int)

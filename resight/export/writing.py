@@ -3,9 +3,8 @@
 import io
 import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -65,11 +64,6 @@ def made_up_images(side: int) -> list[np.ndarray]:
         cv2.resize(random.integers(0, 256, (11, 11, 3), np.uint8), shape[::-1], interpolation=cv2.INTER_CUBIC)
         for shape in shapes
     ]
-
-
-def spread(items: Sequence[Any], count: int) -> list[Any]:
-    """At most `count` of them, evenly spaced."""
-    return [items[index] for index in np.linspace(0, len(items) - 1, min(count, len(items))).astype(int).tolist()]
 
 
 def require_agreement(share: float, least: float, what: str, source: str, int8: bool) -> None:

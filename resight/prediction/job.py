@@ -6,10 +6,9 @@ number of bytes, and results go straight to the journal.
 
 import signal
 import sys
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,6 +24,7 @@ from resight.prediction.media import DRAWN, Source, decoded_bytes, find_sources,
 from resight.prediction.video import Frame, has_pyav, is_video, pyav, read_frames, writing_video
 from resight.report.page import counted
 from resight.runtime import distributed
+from resight.runtime.signals import handling
 from resight.runtime.threads import in_batches, prefetched
 
 CROPS = "crops"
@@ -54,7 +54,8 @@ def annotate(
     if taken and (not resume or Journal(out, sources).waiting(sources)):
         raise UserError(f"{taken[0]}: exists, and labels are never replaced. Choose another --out.")
     journal, alone = Journal(out, sources), bool(annotator.crop or annotator.kept)
-    with protected([out / LISTING], paths), journal.opened(job, resume, alone) as add, _stopping_cleanly():
+    unwinding = handling(lambda number, _: sys.exit(128 + number), signal.SIGTERM)  # as Ctrl-C unwinds the job
+    with protected([out / LISTING], paths), journal.opened(job, resume, alone) as add, unwinding:
         waiting = journal.waiting(sources)
         if done := len(sources) - len(waiting):
             log.info("Resuming, with %s done and %s to do.", counted(done, "file"), f"{len(waiting):,}")
@@ -186,16 +187,3 @@ class _Work:
 
 def _save(stem: Path, image: np.ndarray) -> None:
     write_image(stem.with_name(stem.name + (".png" if max(image.shape) > MAX_JPEG_SIDE else ".jpg")), image)
-
-
-@contextmanager
-def _stopping_cleanly() -> Iterator[None]:
-    """SIGTERM unwinds the job, as Ctrl-C does."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

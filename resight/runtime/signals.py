@@ -2,8 +2,18 @@
 
 import signal
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+
+@contextmanager
+def handling(handler: Callable[[int, Any], object], *numbers: int) -> Iterator[None]:
+    """For as long as the block lasts. Only the main thread can take signals."""
+    with ExitStack() as undo:
+        for number in numbers if threading.current_thread() is threading.main_thread() else ():
+            undo.callback(signal.signal, number, signal.signal(number, handler))
+        yield
 
 
 @contextmanager
@@ -16,13 +26,8 @@ def caught_signals() -> Iterator[list[int]]:
         if len(caught) > 2:  # under torchrun, one Ctrl-C arrives twice
             raise KeyboardInterrupt
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with handling(note, signal.SIGINT, signal.SIGTERM):
         yield caught
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
 
 def exit_for(number: int) -> BaseException:

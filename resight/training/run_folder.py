@@ -25,8 +25,8 @@ from resight.report.scorecard import SCORECARD_FILE
 from resight.runtime import distributed
 from resight.training.batches import BatchPlan
 from resight.training.fingerprints import Fingerprint, class_changes
+from resight.training.holdout import HOLDOUT_FILE
 from resight.training.locking import locked
-from resight.training.rounds import HOLDOUT_FILE
 from resight.training.schedules import RunState
 from resight.training.updates import Updater
 

@@ -16,9 +16,9 @@ from resight.runtime import distributed
 HOLDOUT_FILE = "holdout.json"
 
 
-def precedent_of(config: LoopOptions, weights: str) -> Precedent:
+def precedent_of(config: LoopOptions) -> Precedent:
     """The hold-out of the run that is being resumed, or else that of the model which a new run starts from."""
-    path = model_path(weights)
+    path = model_path(config.weights)
     return _held_before(config, path)._replace(run=path.parent if path.is_file() else None)
 
 
