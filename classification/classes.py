@@ -3,7 +3,6 @@
 __lazy_modules__ = ["torchvision.models"]
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -18,11 +17,6 @@ def imagenet_names() -> dict[str, str]:
 
     ids = Path(__file__).with_name("imagenet_ids.txt").read_text().split()
     return dict(zip(ids, ResNet18_Weights.IMAGENET1K_V1.meta["categories"], strict=True))
-
-
-def class_name(folder_name: str) -> str:
-    """macOS stores accents as separate characters, and other systems don't."""
-    return unicodedata.normalize("NFC", folder_name)
 
 
 def positions(names: Sequence[str], among: Sequence[str]) -> np.ndarray:

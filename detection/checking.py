@@ -56,9 +56,9 @@ def check_data(
         return np.bincount(part.with_classes(whole.classes).labels[~part.crowd], minlength=len(whole.classes)).tolist()
 
     training = next((part for role in ("train", "trainval") for part in splits if role_of(part.name) == role), whole)
-    training = training.subset(np.array([file in decoded for file in training.files.tolist()]))
+    training = training.subset(training.among(decoded))
     sections, figures = [_sizes(whole)], {}
-    if turned := sum(map(_is_turned, decoded)):
+    if turned := sum(map(is_turned, decoded)):
         figures["Images with EXIF rotation"] = f"{turned:,}"
         log.info("Boxes are taken to be drawn on the upright images. The page's samples show whether they were.")
     if not training.ignored.all():
@@ -86,7 +86,7 @@ def check_data(
 
 def _labelled(data: Path, splits: list[Annotations], decoded: set[str]) -> Annotations:
     """The readable images, but for those of splits without labels, in which every object would count as missed."""
-    parts = [part.subset(np.array([file in decoded for file in part.files.tolist()])) for part in splits]
+    parts = [part.subset(part.among(decoded)) for part in splits]
     if not (parts := [part for part in parts if part.labelled and len(part.boxes)]):
         raise UserError(f"{data}: has no readable image with a box for --model to check. Leave --model out.")
     return concatenate(parts)
@@ -94,18 +94,11 @@ def _labelled(data: Path, splits: list[Annotations], decoded: set[str]) -> Annot
 
 def _account(splits: list[Annotations], decoded: set[str], unmentioned: list[str]) -> Account:
     losses = [Problem(file, "image left out, being in no split that was read") for file in unmentioned]
-    readable = []
     for split in splits:
         counts = dict(zip(split.files.tolist(), np.diff(split.starts).tolist(), strict=True))
         kind = "image left out, being unreadable or of another size:"
         losses += [Problem(file, kind + with_boxes(count)) for file, count in counts.items() if file not in decoded]
-        readable.append(split.subset(np.array([file in decoded for file in split.files.tolist()], bool)))
-    return account_of(readable, losses)
-
-
-def _is_turned(file: str) -> bool:
-    with Path(file).open("rb") as content:
-        return is_turned(content)
+    return account_of([split.subset(split.among(decoded)) for split in splits], losses)
 
 
 def anchor_ious(split: Annotations, config: TrainConfig) -> np.ndarray:

@@ -104,11 +104,3 @@ class DataSet:
         """The split that validates a training on `train`, unless another is named."""
         roles = ("test",) if train and role_of(train) == "trainval" else ("val", "test")
         return next((name for key in roles for name in self.names if role_of(name) == key and name != train), HELD_OUT)
-
-
-def read_splits(root: str | os.PathLike[str]) -> dict[str, Split]:
-    """Every split as it is stored, each with the classes of all. Unsplit class folders are the one split `all`."""
-    data = DataSet(root)
-    splits = [data.read(name) for name in data.names]
-    classes = list(dict.fromkeys(name for split in splits for name in split.classes))
-    return {split.name: split.numbered_as(classes, "the data set") for split in splits}

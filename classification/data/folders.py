@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from classification.classes import class_name
 from classification.data.split import Split
 from resight.data.images import is_hidden, is_image
+from resight.data.spelling import class_name
 from resight.data.splits import WHOLE, is_split_name, role_of
 from resight.errors import Problem, UserError
 from resight.files import read_text

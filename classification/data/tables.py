@@ -10,12 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from classification.classes import class_name
 from classification.data.folders import Readers, subfolders, to_split
 from classification.data.split import Split
 from resight.data.images import is_hidden, is_image
 from resight.data.locating import locate
-from resight.data.spelling import commonest_spellings
+from resight.data.spelling import class_name, commonest_spellings
 from resight.data.splits import WHOLE, role_of
 from resight.data.tables import (
     IMAGE_COLUMNS,

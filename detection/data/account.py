@@ -22,7 +22,7 @@ def account_of(splits: Sequence[Annotations], problems: Iterable[Problem] = ()) 
     """Of the splits, and of what their problems and `problems` left out. An image in two splits counts once."""
     images, boxes, seen = Counter[str](), Counter[str](), set[str]()
     for whole in sorted(splits, key=lambda split: split.name.endswith(UNLISTED)):
-        split = whole.subset(np.array([file not in seen for file in whole.files.tolist()], bool)) if seen else whole
+        split = whole.subset(~whole.among(seen)) if seen else whole
         seen.update(split.files.tolist())
         if split.name.endswith(UNLISTED):
             images["left out, being in no split"] += len(split)

@@ -5,7 +5,7 @@ Shapes: N images, M usable boxes, K boxes as the file states them, C classes.
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -88,6 +88,10 @@ class Annotations:
     def rows(self, image: int) -> slice:
         return slice(int(self.starts[image]), int(self.starts[image + 1]))
 
+    def among(self, files: Container[str]) -> np.ndarray:
+        """[N] which images are among these files."""
+        return np.array([file in files for file in self.files.tolist()], bool)
+
     def subset(self, indices: Sequence[int] | np.ndarray) -> Self:
         """The images that the indices, or a mask, pick, in that order."""
         picked = np.arange(len(self))[indices if isinstance(indices, np.ndarray) else list(indices)]
@@ -156,6 +160,17 @@ def to_xyxy(xywh: np.ndarray) -> np.ndarray:
 
 def to_xywh(xyxy: np.ndarray) -> np.ndarray:
     return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]])
+
+
+def box_areas(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[:, 2:] - xyxy[:, :2]).prod(1)
+
+
+def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[P] IoU of each row of [P, 4] xyxy with the same row of the other, or with its only one."""
+    shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(1)
+    union = box_areas(first) + box_areas(second) - shared
+    return np.divide(shared, union, out=np.zeros(len(shared)), where=union > 0)
 
 
 def _gather(starts: np.ndarray, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,10 +1,11 @@
 """Recognising one class under the names, and one id under the spellings, that different files give it."""
 
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+
+from resight.data.spelling import class_name
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -14,7 +15,7 @@ COCO_SPELLINGS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "c
 
 
 def clean_name(name: object) -> str:
-    return unicodedata.normalize("NFC", str(name).strip())
+    return class_name(str(name).strip())
 
 
 def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None]:

@@ -13,7 +13,7 @@ from detection.data.repair import repair
 from detection.data.sheet import Format, Sheet
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, is_split_name, role_of
-from resight.data.tree import PLAIN_FOLDERS, Tree, split_path, stem_of
+from resight.data.tree import PLAIN_FOLDERS, Tree, name_of, split_path, stem_of
 from resight.errors import Problem, UserError, log
 from resight.options.reading import ReadingOptions
 from resight.prediction.media import is_drawn
@@ -57,7 +57,7 @@ def _read_alone(
                 message = f"image listed more than once, each time with its own boxes: {times} times in {file.name}"
                 sheet.problems.append((0, Problem(image, message)))
         for stray in sorted(set(near).difference(sheet.files)) if (alone or is_own) and any(sheet.annotated) else ():
-            sheet.unannotated(split_path(stray)[1], stray)
+            sheet.unannotated(name_of(stray), stray)
             sheet.ids.append(stem_of(stray))
     return repair(sheet, name, file, need_images)
 
@@ -82,7 +82,7 @@ def _open_together(path: Path, root: Path, files: dict[Path, str], sheet: Sheet)
     if path.is_dir() and any(sheet.files):
         for stray in sorted(it for it in set(trees[root].images()).difference(sheet.files) if not is_drawn(Path(it))):
             kept.append(len(sheet))
-            sheet.unannotated(split_path(stray)[1], stray)
+            sheet.unannotated(name_of(stray), stray)
             homes.append(trees[root].split_of(stray))
     settle_classes(sheet, trees[root])
     paths = [sheet.files[image] or sheet.names[image] for image in kept]

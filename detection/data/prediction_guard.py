@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from detection.data.annotations import Annotations
+from detection.data.annotations import Annotations, paired_iou
 from detection.data.classes import look_up
 from detection.data.conventions import BOX_FORMATS, guard, refusal, to_corners
 from resight.errors import log
@@ -77,7 +77,6 @@ def _labels_hit(truth: Annotations, images: np.ndarray, boxes: np.ndarray) -> np
     for row, (image, box) in enumerate(zip(images.tolist(), boxes, strict=True)):
         objects = truth.boxes[rows := truth.rows(image)]
         if len(objects) and np.isfinite(box).all():
-            shared = (np.minimum(objects[:, 2:], box[2:]) - np.maximum(objects[:, :2], box[:2])).clip(0).prod(1)
-            ious = shared / ((objects[:, 2:] - objects[:, :2]).prod(1) + np.abs(box[2:] - box[:2]).prod() - shared)
+            ious = paired_iou(objects, box[None])
             labels[row] = truth.labels[rows][ious.argmax()] if ious.max() >= HIT_IOU else -1
     return labels

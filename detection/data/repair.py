@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from detection.data.account import NO_ANNOTATION, NO_IMAGE, with_boxes
-from detection.data.annotations import Annotations, StatedBoxes, row_starts, to_xywh
+from detection.data.annotations import Annotations, StatedBoxes, box_areas, row_starts, to_xywh
 from detection.data.classes import fitting_offset, look_up, unknown_ids
 from detection.data.conventions import MAX_FRACTION, doubt, guard, in_fractions, overhangs, to_corners
 from detection.data.layout import ids_of
@@ -208,7 +208,7 @@ class _Repair:
 
     def _refuse_boxes_outside(self, corners: np.ndarray, clipped: np.ndarray) -> None:
         """No other convention fits them, so the sizes are to blame. COCO's scores do not depend on sizes."""
-        far_out = np.count_nonzero(to_xywh(clipped)[:, 2:].prod(1) < 0.5 * to_xywh(corners)[:, 2:].prod(1))
+        far_out = np.count_nonzero(box_areas(clipped) < 0.5 * box_areas(corners))
         if far_out >= max(10, len(corners) / 3) and (self.need_images or not self.sheet.format.own_ids):
             raise UserError(
                 f"{self.source}: {far_out} of {len(corners)} boxes lie mostly outside their images. Check that the "
@@ -227,9 +227,8 @@ class _Repair:
     @cached_property
     def _places(self) -> np.ndarray:
         """[K] each box's place among those of its image."""
-        return (
-            np.argsort(np.argsort(self.images, kind="stable")) - row_starts(self.images, len(self.sheet))[self.images]
-        )
+        ranks = np.argsort(np.argsort(self.images, kind="stable"))
+        return ranks - row_starts(self.images, len(self.sheet))[self.images]
 
     def _note_classes_of_crowds(self, labels: np.ndarray, crowd: np.ndarray) -> None:
         names = list(self.classes.values())

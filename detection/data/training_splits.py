@@ -177,8 +177,7 @@ def _labelled(splits: list[Annotations]) -> list[Annotations]:
 
 def _shared(split: Annotations, others: list[Annotations]) -> np.ndarray:
     """[N] which images are in any of the others."""
-    theirs = {file for other in others for file in other.files.tolist()}
-    return np.array([file in theirs for file in split.files.tolist()], bool)
+    return split.among({file for other in others for file in other.files.tolist()})
 
 
 def _without(splits: list[Annotations], others: list[Annotations]) -> list[Annotations]:

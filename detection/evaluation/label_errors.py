@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detection.data import Annotations, Predictions
-from detection.data.annotations import row_starts
+from detection.data.annotations import box_areas, row_starts
 
 KINDS = "missed object", "wrong class", "loose box"
 MISSED, WRONG_CLASS, LOOSE = range(3)
@@ -98,7 +98,7 @@ def _overlaps(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.nda
         (np.minimum.outer(first[:, n + 2], second[:, n + 2]) - np.maximum.outer(first[:, n], second[:, n])).clip(0)
         for n in (0, 1)
     )
-    shared, areas = width * height, [(boxes[:, 2:] - boxes[:, :2]).prod(1).clip(1e-6) for boxes in (first, second)]
+    shared, areas = width * height, [box_areas(boxes).clip(1e-6) for boxes in (first, second)]
     return shared / (np.add.outer(*areas) - shared), shared / areas[1]
 
 

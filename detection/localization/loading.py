@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from detection.data import Annotations
+from detection.data.annotations import box_areas
 from detection.localization.config import WindowOptions
 from detection.localization.windows import around, into, warp
 from detection.metrics.ilsvrc import Examples
@@ -48,7 +49,7 @@ class ExampleLoader(ImageReader):
             boxes = into(boxes, window, side)
             if self.proposals is None:
                 whole, boxes = boxes, boxes.clip(0, side)
-                ignored |= _areas(boxes) < MIN_VISIBLE * np.minimum(_areas(whole), side**2)
+                ignored |= box_areas(boxes) < MIN_VISIBLE * np.minimum(box_areas(whole), side**2)
             pictures.append(warp(image, window, side, side))
             labels.append(label)
             objects.append((torch.from_numpy(boxes), torch.from_numpy(np.where(ignored, IGNORED, label + 1))))
@@ -67,14 +68,10 @@ def _region(proposal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return around(np.concatenate([proposal[:2], proposal[:2] + sides]) + np.tile(sides, 2) * rng.normal(0, JITTER, 4))
 
 
-def _areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[:, 2:] - boxes[:, :2]).prod(1)
-
-
 def mean_boxes(split: Annotations) -> torch.Tensor:
     """[K, 4] as shares of the image's sides: the mean, for each class, of its examples' largest objects."""
     images, rows = split.box_images, np.flatnonzero(~split.ignored)
-    rows = rows[np.argsort(-_areas(split.boxes[rows]), kind="stable")]
+    rows = rows[np.argsort(-box_areas(split.boxes[rows]), kind="stable")]
     rows = rows[np.unique(images[rows] * len(split.classes) + split.labels[rows], return_index=True)[1]]
     shares, sums = split.boxes[rows] / np.tile(split.sizes[images[rows], ::-1], 2), np.zeros((len(split.classes), 4))
     np.add.at(sums, split.labels[rows], shares)

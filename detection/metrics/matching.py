@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detection.data import Annotations, Predictions
-from detection.data.annotations import to_xyxy
+from detection.data.annotations import paired_iou, to_xyxy
 
 
 class Matches(NamedTuple):
@@ -49,10 +49,3 @@ def overlaps(truth: Annotations, predictions: Predictions) -> Iterator[tuple[np.
         candidates = order[first[detections]]
         yield detections, candidates, paired_iou(boxes[detections], objects[candidates])
         first[detections] += 1
-
-
-def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """[P] IoU of each row of [P, 4] xyxy with the same row of the other."""
-    shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(1)
-    union = (first[:, 2:] - first[:, :2]).prod(1) + (second[:, 2:] - second[:, :2]).prod(1) - shared
-    return np.divide(shared, union, out=np.zeros(len(shared)), where=union > 0)

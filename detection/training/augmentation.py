@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from detection.config import AugmentationOptions, OutputOptions
+from detection.data.annotations import box_areas
 from resight.training.transforms import Transform, UserTransform, seed_steps
 
 CROPS_WITH_AN_OBJECT = 0.9
@@ -108,7 +109,7 @@ def _crop(
     first, last = (0, size - window) if around is None else (around[2:] - window, around[:2])
     left, top = (first + rng.random(2) * (last - first)).round().clip(0, size - window).astype(int)
     cut = (boxes - [left, top, left, top]).clip(0, np.tile(window, 2))
-    visible = (cut[:, 2:] - cut[:, :2]).prod(1) / (boxes[:, 2:] - boxes[:, :2]).prod(1)
+    visible = box_areas(cut) / box_areas(boxes)
     part, cut = _resized(image[top : top + window[1], left : left + window[0]], cut, np.minimum(scales, side / window))
     spare = side - np.array(part.shape[1::-1])
     x, y = rng.integers(spare + 1)

@@ -1,11 +1,11 @@
 """Renaming, merging and dropping classes as `--class-map` says."""
 
-import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
 
+from resight.data.spelling import class_name
 from resight.errors import UserError
 
 type ClassMap = Mapping[str, str | None] | None
@@ -21,7 +21,7 @@ def mapped(classes: Sequence[str], class_map: ClassMap) -> tuple[tuple[str, ...]
 def require_known(class_map: ClassMap, classes: Iterable[str], data: object) -> None:
     """`classes` are those of the data before it is mapped."""
     known = list(dict.fromkeys(classes))
-    if unknown := next((name for name in class_map or () if _clean(name) not in known), None):
+    if unknown := next((name for name in class_map or () if class_name(name) not in known), None):
         close = get_close_matches(unknown, known, 1)
         remedy = f"Did you mean '{close[0]}'?" if close else f"Its classes include {', '.join(known[:20])}."
         raise UserError(f"{data}: has no class '{unknown}', which --class-map names. {remedy}")
@@ -38,9 +38,5 @@ def renamed_in_model(before: Sequence[str], now: Collection[str], class_map: Cla
 
 
 def _new_names(classes: Sequence[str], class_map: ClassMap) -> list[str | None]:
-    changes = {_clean(old): new and _clean(new) for old, new in (class_map or {}).items()}
+    changes = {class_name(old): new and class_name(new) for old, new in (class_map or {}).items()}
     return [changes.get(name, name) for name in classes]
-
-
-def _clean(name: str) -> str:
-    return unicodedata.normalize("NFC", name)

@@ -9,6 +9,7 @@ import re
 import struct
 import warnings
 from functools import cache
+from pathlib import Path
 from typing import IO
 
 import cv2
@@ -80,11 +81,12 @@ def upright_size(file: IO[bytes]) -> tuple[int, int] | None:
         return None
 
 
-def is_turned(file: IO[bytes]) -> bool:
+def is_turned(path: str) -> bool:
     """Whether an image's metadata says to turn or mirror it."""
     try:
-        header = _open(file)
-        return header is not None and (_orientation(header, file) != 1 or _stated_orientation(header) != 1)
+        with Path(path).open("rb") as file:
+            header = _open(file)
+            return header is not None and (_orientation(header, file) != 1 or _stated_orientation(header) != 1)
     except DAMAGE:
         return False
 

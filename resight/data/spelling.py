@@ -1,5 +1,6 @@
-"""Class names that are typed anew for each image or box, and so differ by accident."""
+"""Class names that differ only by accident: in their letter case, or in how their accents are stored."""
 
+import unicodedata
 from collections.abc import Mapping
 
 
@@ -8,3 +9,8 @@ def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:
     keys = {name: name.casefold() if len(name) > 2 else name for name in counts}
     commonest = {keys[name]: name for name in sorted(counts, key=lambda name: (counts[name], name))}
     return {name: commonest[key] for name, key in keys.items()}
+
+
+def class_name(name: str) -> str:
+    """macOS stores accents as separate characters, and other systems don't."""
+    return unicodedata.normalize("NFC", name)

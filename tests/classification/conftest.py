@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 from classification import TrainConfig, train
+from classification.data import DataSet
 from resight.data.images import encode_image
 
 SHAPES = ("bar", "disc", "ring")
@@ -51,3 +52,16 @@ def learnt(tmp_path_factory, shapes, quick):
     """The folder and the result of a run that is long enough to learn the shapes."""
     out = tmp_path_factory.mktemp("learnt")
     return out, train(TrainConfig(data=shapes, out=out, **quick | {"steps": 100, "lr": 0.05, "validate_every": 4}))
+
+
+@pytest.fixture
+def read_splits():
+    """Every split as it is stored, each with the classes of all."""
+
+    def read(root):
+        data = DataSet(root)
+        splits = [data.read(name) for name in data.names]
+        classes = list(dict.fromkeys(name for split in splits for name in split.classes))
+        return {split.name: split.numbered_as(classes, "the data set") for split in splits}
+
+    return read

@@ -8,7 +8,7 @@ import pytest
 from torchvision.datasets import CIFAR10, utils
 
 from classification.classes import imagenet_names, positions
-from classification.data import DataSet, read_splits
+from classification.data import DataSet
 from classification.data.cifar import download
 from resight.errors import UserError
 
@@ -25,7 +25,7 @@ def test_classes_match_by_name_across_splits(tmp_path, write_shapes):
     assert val.labels.tolist() == [2]
 
 
-def test_a_class_that_training_lacks_is_named(tmp_path, write_shapes):
+def test_a_class_that_training_lacks_is_named(read_splits, tmp_path, write_shapes):
     write_shapes(tmp_path / "train", 2)
     write_shapes(tmp_path / "val", 1, ["rign"])
     with pytest.raises(UserError, match="rign"):

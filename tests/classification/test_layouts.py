@@ -5,7 +5,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from classification.data import DataSet, read_splits
+from classification.data import DataSet
 from resight.errors import UserError
 from resight.options.reading import LabelOptions
 
@@ -41,7 +41,7 @@ def labels(split):
         ("metadata.jsonl", "\n".join(f'{{"file_name": "{it}.png", "label": "{PARTS[it]}"}}' for it in PARTS)),
     ],
 )
-def test_a_table_gives_the_classes(lay_out, name, text):
+def test_a_table_gives_the_classes(read_splits, lay_out, name, text):
     data = lay_out([f"images/{stem}" for stem in PARTS], {name: text})
     for path in (data, data / name):
         (split,) = read_splits(path).values()
@@ -59,7 +59,7 @@ def test_splits_with_the_same_file_names_in_a_wrapper_or_a_zip(lay_out, tmp_path
     assert (labels(train), labels(val), val.path(0).parent.name) == ({"a": "nut", "b": "bolt"}, {"a": "bolt"}, "valid")
 
 
-def test_kaggles_layout_accounts_for_every_image(lay_out):
+def test_kaggles_layout_accounts_for_every_image(read_splits, lay_out):
     files = {"train.csv": "id,label\na,1\nb,2\ngone,2", "sample_submission.csv": "id,label\nt,0", "test.csv": "id\nt"}
     (split,) = read_splits(lay_out(["train/a", "train/b", "test/t"], files)).values()
     assert (split.name, labels(split)) == ("train", {"a": "1", "b": "2"})
@@ -77,7 +77,7 @@ def test_a_table_of_labels_outranks_folders_unless_it_repeats_them(lay_out):
     assert labels(DataSet(lay_out([], {"t.csv": "file,label\na,nut\nb,bolt\nc,nut"})).read("all")) == PARTS
 
 
-def test_an_unclear_table_asks_for_its_column(lay_out):
+def test_an_unclear_table_asks_for_its_column(read_splits, lay_out):
     data = lay_out(PARTS, {"t.csv": "image_id,dx,site\na,nut,x\nb,bolt,x\nc,nut,y"})
     with pytest.raises(UserError, match="--label-field one of: dx, site"):
         DataSet(data)

@@ -19,7 +19,7 @@ from detection.data.export import DECIMALS, Export, Labelled, Writer
 from detection.data.formats.parsing import around_box, decode_json, read_json
 from detection.data.sheet import CROWD, OUTLINE, Format, Sheet
 from resight.data.splits import is_split_name, role_of
-from resight.data.tree import split_path, stem_of
+from resight.data.tree import name_of, split_path, stem_of
 
 OTHER_TASKS = ("captions_", "panoptic_", "person_keypoints_", "stuff_")
 
@@ -62,7 +62,7 @@ class _Document(msgspec.Struct):
 
 
 def recognises(file: str, head: bytes) -> bool:
-    name = split_path(file)[1]
+    name = name_of(file)
     if name.startswith(OTHER_TASKS):
         return False
     # A damaged file must be found and refused, not passed over as if the split did not exist.
@@ -106,7 +106,7 @@ def parse(file: str, sheet: Sheet) -> None:
 
 
 def _is_test_set(file: str) -> bool:
-    folder = split_path(split_path(file)[0])[1]
+    folder = name_of(split_path(file)[0])
     return (role_of(stem_of(file)) or role_of(folder if is_split_name(folder) else "")) == "test"
 
 
