@@ -10,6 +10,8 @@ from resight.options.reading import ReadingOptions
 from resight.options.training import TransformOptions
 
 Sizes = Annotated[tuple[PositiveFloat, ...], Field(min_length=1)]
+Metric = Literal["coco", "voc07", "voc12", "ilsvrc-det"]
+Scorer = Literal["hotcoco", "pycocotools"]
 FPN_ONLY = Needs("arch", "fpn")
 
 
@@ -151,9 +153,9 @@ class ExportOptions(OutputOptions):
 class ScoringOptions(Options):
     """Scoring detections"""
 
-    metric: Literal["coco", "voc07", "voc12", "ilsvrc-det"] = "coco"
+    metric: Metric = "coco"
     """coco is AP over IoU 0.5 to 0.95; voc07 and voc12 are the devkit's mAP at IoU 0.5; ilsvrc-det is ImageNet's."""
-    scorer: Annotated[Literal["hotcoco", "pycocotools"], Needs("metric", "coco")] = "hotcoco"
+    scorer: Annotated[Scorer, Needs("metric", "coco")] = "hotcoco"
     """Who computes the COCO metric. They agree; pycocotools is the slower reference."""
 
 

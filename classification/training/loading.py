@@ -3,6 +3,7 @@
 __lazy_modules__ = ["classification.training.crops", "resight.training.transforms"]  # albumentations takes a second
 
 from collections.abc import Sequence
+from itertools import batched
 
 import numpy as np
 import torch
@@ -58,8 +59,7 @@ class Loader:
     def _hold(self) -> None:
         count, side = len(self.split), self.framing.short_side
         self.held = np.zeros((count, side, side, 3), np.uint8)
-        for start in range(0, count, DECODED_AT_ONCE):
-            run = range(start, min(start + DECODED_AT_ONCE, count))
+        for run in batched(range(count), DECODED_AT_ONCE):
             squares, problems = self.split.attempt(self._read, run)
             for index, square in squares.items():
                 self.held[index] = square

@@ -166,9 +166,8 @@ def _find_images(
         if any(found := locate(names, images := images_in(folder))):
             # A name may say that its image lies elsewhere: LVIS validates on images of COCO's train2017.
             away = [index for index, image in enumerate(found) if not image and places(names[index])]
-            for index, image in zip(
-                away, locate([names[i] for i in away], images_in(root) if away else []), strict=True
-            ):
+            elsewhere = locate([names[index] for index in away], images_in(root) if away else [])
+            for index, image in zip(away, elsewhere, strict=True):
                 found[index] = image if image and places(image)[:1] == places(names[index])[:1] else None
             return found, images, folder in own
     return [os.path.normpath(path) if os.path.isfile(path := file.parent / name) else None for name in names], [], False  # noqa: PTH113

@@ -11,8 +11,7 @@ import numpy as np
 from detection.config import ScoringOptions
 from detection.evaluation.limits import fitted_to
 from detection.evaluation.results import write_results
-from detection.evaluation.running import detect_split
-from detection.evaluation.scoring import Evaluation, prepare, scored
+from detection.evaluation.scoring import Evaluation, prepare, score_split
 from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS
 from detection.model.files import SavedDetector
@@ -80,9 +79,8 @@ def ablate(
         options.update(additions)
         detector = fitted_to(Detector.load(members, **options), truth)
         detector.run([np.zeros((*np.minimum(truth.sizes[0], 1000), 3), np.uint8)], {})  # the first call is slow
-        predictions, _, seconds = detect_split(detector, truth)
-        evaluation = scored(truth, predictions, scoring, detector.options.max_detections)
-        return Row(name, replace(evaluation, given_threshold=threshold), seconds)
+        evaluation = replace(score_split(detector, truth, scoring), given_threshold=threshold)
+        return Row(name, evaluation, evaluation.seconds_per_image)
 
     rows = [row("baseline", models[:1]), row("+ box refinement", models[:1], refine=True)]
     if not with_context:

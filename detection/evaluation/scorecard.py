@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from detection.config import Metric
 from detection.data import Annotations, Predictions
-from detection.metrics import Metric
 from detection.metrics.coco_matching import coco_verdicts
 from detection.metrics.ilsvrc import ilsvrc_verdicts
 from detection.metrics.scoring import detection_limit

@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from detection.config import ScoringOptions
+from detection.config import Metric, ScoringOptions
 from detection.data import Annotations, Predictions
 from detection.data.training_splits import unseen_split
 from detection.diagnosis import best_f1_threshold
@@ -26,7 +26,7 @@ from detection.evaluation.results import read_results, write_results
 from detection.evaluation.running import check_classes, detect_split
 from detection.evaluation.scorecard import scorecard
 from detection.inference.detector import Detector
-from detection.metrics import Metric, Scores, score
+from detection.metrics import Scores, score
 from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
@@ -131,3 +131,9 @@ def prepare(
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:
     scores = score(truth, predictions, options.metric, limit, options.scorer)
     return Evaluation(truth, predictions, scores, metric=options.metric)
+
+
+def score_split(detector: Detector, truth: Annotations, options: ScoringOptions, tolerant: bool = False) -> Evaluation:
+    predictions, problems, seconds = detect_split(detector, truth, tolerant)
+    evaluation = scored(truth, predictions, options, detector.options.max_detections)
+    return replace(evaluation, problems=problems, seconds_per_image=seconds)

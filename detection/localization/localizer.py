@@ -110,11 +110,10 @@ class Localizer:
         scores = classify(images)
         labels = likeliest(scores)
         boxes = self.locate(Queries(images, np.indices(labels.shape)[0].ravel(), labels.ravel()))
+        boxes, scores = boxes.reshape(*labels.shape, 4), np.take_along_axis(scores, labels, 1)
         return [
-            Detections(own_boxes, own_scores[own], [self.classes[label] for label in own], own, source=image)
-            for image, own_boxes, own_scores, own in zip(
-                images, boxes.reshape(*labels.shape, 4), scores, labels, strict=True
-            )
+            Detections(boxes[place], scores[place], [self.classes[label] for label in own], own, source=images[place])
+            for place, own in enumerate(labels)
         ]
 
     def locate(self, queries: Queries) -> np.ndarray:
@@ -125,10 +124,8 @@ class Localizer:
 
     def table(self, queries: Queries) -> dict[Row, np.ndarray]:
         """The boxes [Q, 4] of the baseline, of each model's stages, and of the ensemble's."""
-        rows = {
-            Row("mean box", "–", "–"): (self.members[0].network.mean_boxes[queries.labels] * queries.extents()).numpy()
-        }
-        found = []
+        mean_boxes = self.members[0].network.mean_boxes[queries.labels] * queries.extents()
+        rows, found = {Row("mean box", "–", "–"): mean_boxes.numpy()}, []
         for number, member in enumerate(self.members, 1):
             name = member.network.architecture.backbone + (f" ({number})" if len(self.members) > 1 else "")
             crop = self._rpn(member, queries, dense=False)

@@ -48,9 +48,8 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     if models:
         classifier, reading = options.pop("classifier", None), ReadingOptions.taken_from(options)
         localizer = load(models, **options)
-        evaluation = score(
-            localizer, data, split, classifier and classifier.scores_of(localizer.classes), **reading.given()
-        )
+        classify = classifier and classifier.scores_of(localizer.classes)
+        evaluation = score(localizer, data, split, classify, **reading.given())
     else:
         evaluation = score(None, data, split, **options)
     return Scored(evaluation, evaluation)

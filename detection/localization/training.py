@@ -69,9 +69,8 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     weights = backbone_of(weights) if weights and is_localizer(weights) else weights
     settled, backbone = starting_backbone(given, weights, plain_backbone(runtime.on_cpu))
     config = fitted(given.changed(**settled), examples, runtime.on_cpu, weights is not None)
-    validation = validation.subset(
-        np.unique(np.linspace(0, len(validation) - 1, config.val_images).round().astype(int))
-    )
+    sample = np.linspace(0, len(validation) - 1, config.val_images).round().astype(int)
+    validation = validation.subset(np.unique(sample))
     log.info(
         "Training on %d examples of %d classes in %d images and validating on %d images, on %s.",
         *(examples, len(training.classes), len(training), len(validation), runtime),
@@ -90,9 +89,8 @@ def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
         member = SavedLocalizer(architecture, config.only(SearchOptions), mean_boxes(training), validated, rpn)
         if source:  # with the earlier R-CNN behind it, the RPN is scored as the whole earlier model was
             member = carry_over(source, member)
-        trained = stages.fit(
-            "rpn", member, ExampleLoader(training, config.only(WindowOptions), config.seed), stages.rpn_budget()
-        )
+        load = ExampleLoader(training, config.only(WindowOptions), config.seed)
+        trained = stages.fit("rpn", member, load, stages.rpn_budget())
         if config.rpn_share == 1 or trained.stopped:
             return stages.finish(trained, [trained.history])
         stages.hand_over(trained)
@@ -191,10 +189,7 @@ class _Stages:
         for indices, images in batches_of(self.training, order, IMAGES_AT_ONCE).mine([], "Proposing"):
             queries = Queries(images, *examples.within(np.array(indices)))
             candidates = localizer.candidates(localizer.members[0], queries, side, whole=True)
-            shares = (
-                own.proposals(config.proposals).boxes / it
-                for own, it in zip(candidates, queries.extents(), strict=True)
-            )
+            shares = map(torch.div, (own.proposals(config.proposals).boxes for own in candidates), queries.extents())
             boxes = (np.resize(own.half().numpy(), (config.proposals, 4)) for own in shares)
             counts = np.bincount(queries.owners).tolist()
             found |= {index: list(islice(boxes, count)) for index, count in zip(indices, counts, strict=True)}

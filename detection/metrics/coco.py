@@ -4,16 +4,15 @@ __lazy_modules__ = ["pycocotools.coco", "pycocotools.cocoeval"]
 
 import io
 from contextlib import redirect_stdout
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from detection.config import Scorer
 from detection.data import Annotations, Predictions
 from detection.metrics.verdicts import Scores
-
-Scorer = Literal["hotcoco", "pycocotools"]
 
 # An object outside every area range is ignored but, unlike a crowd, matched by plain IoU: that is VOC's `difficult`.
 BEYOND_ALL_AREAS = 1e12

@@ -1,18 +1,18 @@
 """One entry to all the metrics."""
 
 import math
-from typing import Literal, get_args
+from typing import get_args
 
 import numpy as np
 
+from detection.config import Metric, Scorer
 from detection.data import Annotations, Predictions
-from detection.metrics.coco import SCORERS, Scorer, score_coco
+from detection.metrics.coco import SCORERS, score_coco
 from detection.metrics.ilsvrc import ilsvrc_verdicts
 from detection.metrics.verdicts import Scores
 from detection.metrics.voc import mean_ap, voc_verdicts
 from resight.errors import UserError
 
-Metric = Literal["coco", "voc07", "voc12", "ilsvrc-det"]
 COCO_LIMIT = 100
 
 

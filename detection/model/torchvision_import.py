@@ -44,9 +44,8 @@ def convert(weights: Weights) -> Weights:
         raise UserError(f"{weights.source}: not the weights of fasterrcnn_resnet50_fpn or fasterrcnn_resnet50_fpn_v2.")
     for kind in "weight", "bias":
         logits, deltas = tensors.pop(f"rpn.head.cls_logits.{kind}"), tensors.pop(f"rpn.head.bbox_pred.{kind}")
-        tensors[f"rpn.outputs.conv.{kind}"] = torch.cat([logits[:, None], deltas.unflatten(0, (-1, 4))], 1).flatten(
-            0, 1
-        )
+        by_anchor = torch.cat([logits[:, None], deltas.unflatten(0, (-1, 4))], 1)
+        tensors[f"rpn.outputs.conv.{kind}"] = by_anchor.flatten(0, 1)
     for key in [key for key in tensors if re.fullmatch(r"roi_heads\.dense\.\d\.conv\.weight", key)]:
         tensors[key] = (_channels_last(tensors[key]) if ".0." in key else tensors[key])[:, :, None, None]
     classes = _class_names(len(source[_CLASS_LAYER]) - 1)

@@ -15,8 +15,7 @@ from detection.data.holdout import validated_on
 from detection.data.images import check_sizes, without_copies
 from detection.data.mirroring import with_mirroring
 from detection.data.prelabels import copy_records
-from detection.evaluation.running import detect_split
-from detection.evaluation.scoring import Evaluation, scored
+from detection.evaluation.scoring import Evaluation, score_split
 from detection.inference.detector import detector_of
 from detection.model import FasterRCNN
 from detection.model.files import save_detector
@@ -111,16 +110,14 @@ def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evalua
 
 def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> Evaluation:
     detector = detector_of(network, DetectorOptions(**config.only(OutputOptions).model_dump()), runtime)
-    predictions, problems, seconds = detect_split(detector, split, tolerant=True)
-    evaluation = scored(split, predictions, config, config.max_detections)
-    losses = {"loss": _loss(network, split, config, runtime)}
-    return replace(evaluation, problems=problems, losses=losses, seconds_per_image=seconds)
+    evaluation = score_split(detector, split, config, tolerant=True)
+    return replace(evaluation, losses={"loss": _loss(network, split, config.only(OutputOptions), config.seed, runtime)})
 
 
 @torch.no_grad()
-def _loss(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> float:
+def _loss(network: FasterRCNN, split: Annotations, sizing: OutputOptions, seed: int, runtime: Runtime) -> float:
     """On an even sample of the images, with the same crops and random choices every time."""
-    load = Loader(split, Augmenter(AugmentationOptions(mirror=False), config.only(OutputOptions)), config.seed)
+    load = Loader(split, Augmenter(AugmentationOptions(mirror=False), sizing), seed)
     indices = evenly_spaced(len(split), IMAGES_FOR_VALIDATION_LOSS)
     losses = []
     for index in indices[distributed.my_share(len(indices))]:

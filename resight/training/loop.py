@@ -131,9 +131,8 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
             evaluation = self._validate(final=True)
         self._save_model("model", evaluation)
         if self.task.scorecard and self.folder.writes:
-            replace(self.task.scorecard(evaluation), hardware=str(self.runtime)).write(
-                self.folder.path / SCORECARD_FILE
-            )
+            card = replace(self.task.scorecard(evaluation), hardware=str(self.runtime))
+            card.write(self.folder.path / SCORECARD_FILE)
         return evaluation
 
     def _step(self, passes: list[Batch]) -> float:

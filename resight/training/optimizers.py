@@ -48,12 +48,11 @@ def build_optimizer(
 ) -> Optimizer:
     """Each parameter group carries its "lr_scale". `dtype` is the one in which matrix products are fast."""
     members, (backbone, no_muon) = defaultdict(list), declared_parameters(model)
+    left_to_adamw = backbone | no_muon
     for weight in model.parameters():
         if weight.requires_grad:
             decay = options.weight_decay if weight.ndim > 1 or options.decay_all else 0.0
-            orthogonal = (
-                options.optimizer == "muon" and suits_muon(weight) and not (weight in backbone or weight in no_muon)
-            )
+            orthogonal = options.optimizer == "muon" and suits_muon(weight) and weight not in left_to_adamw
             members[backbone_lr if weight in backbone else 1, decay, orthogonal].append(weight)
     groups = [
         {"params": params, "lr_scale": scale, "weight_decay": decay, "orthogonal": orthogonal}
