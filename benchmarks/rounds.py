@@ -16,8 +16,9 @@ from resight_tools import predict
 import detection
 from detection.data import Annotations, read_split
 from detection.data.converting import pictured
+from detection.data.export import Part
 from detection.data.prelabels import uncorrected
-from detection.data.writing import Unwritten, write_data_set
+from detection.data.writing import write_data_set
 from resight.console import percent, print_table
 from resight.errors import UserError
 from resight.options import DeviceOptions, cli
@@ -66,7 +67,7 @@ def main(config: Config) -> None:
 
 
 def _write(folder: Path, **splits: Annotations) -> None:
-    first, parts = next(iter(splits.values())), [Unwritten(name, pictured(split)) for name, split in splits.items()]
+    first, parts = next(iter(splits.values())), [Part(name, pictured(split)) for name, split in splits.items()]
     write_data_set(folder, "coco", first.classes, first.class_ids, parts)
 
 

@@ -66,7 +66,8 @@ def read_class_list(file: Path) -> Classes:
         classes = {category.id: clean_name(category.name) for category in sorted(categories, key=lambda it: it.id)}
     else:
         is_yaml = file.suffix.lower() in (".yaml", ".yml")
-        classes = dict(enumerate(map(clean_name, _config_names(file) if is_yaml else _lines(file))))
+        names = _config_names(file) if is_yaml else read_text(file).rstrip().splitlines()
+        classes = dict(enumerate(map(clean_name, names)))
     if nameless := [own for own, name in classes.items() if not name] if classes else [0]:
         raise UserError(f"{file}: class {nameless[0]} has no name. Name it, or remove the line.")
     if repeated := [name for name, times in Counter(classes.values()).items() if times > 1]:
@@ -131,7 +132,3 @@ def _config_names(file: Path) -> list[str]:
     if count not in ("", str(len(names))):
         raise UserError(f"{file}: 'nc' is {count}, but 'names' has {len(names)} classes. Make them agree.")
     return names
-
-
-def _lines(file: Path) -> list[str]:
-    return read_text(file).rstrip().splitlines()

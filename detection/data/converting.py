@@ -9,11 +9,11 @@ from typing import Any
 from detection.data.account import UNLISTED, log_problems
 from detection.data.annotations import Annotations
 from detection.data.classes import unite_classes
-from detection.data.export import Box, Labelled
+from detection.data.export import Box, Labelled, Part
 from detection.data.images import check_sizes
 from detection.data.prelabels import uncorrected
 from detection.data.sources import read_all, read_split
-from detection.data.writing import Pictured, Unwritten, write_data_set
+from detection.data.writing import Pictured, write_data_set
 from resight.data.splits import WHOLE, role_of
 from resight.errors import UserError, log
 from resight.options.reading import ReadingOptions, WritingOptions
@@ -37,7 +37,7 @@ def convert(
     classes = unite_classes(part.classes for part in splits)
     splits = [part.with_classes(classes) for part in splits]
     named = zip(_names(splits, format), splits, strict=True)
-    parts = [Unwritten(name, pictured(part), part.labelled) for name, part in named]
+    parts = [Part(name, pictured(part), part.labelled) for name, part in named]
     write_data_set(out, format, classes, splits[0].class_ids, parts)
 
 

@@ -1,6 +1,6 @@
 """What a format's writer is given: splits as streams of labelled images, so that none has to fit in memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
@@ -39,11 +39,11 @@ class Labelled(NamedTuple):
         return self.name.rpartition(".")[0]
 
 
-class Part(NamedTuple):
+class Part[Image](NamedTuple):
     """One split."""
 
     name: str
-    images: Iterator[Labelled]
+    images: Iterable[Image]
     labelled: bool = True
 
 
@@ -51,7 +51,7 @@ class Export(NamedTuple):
     root: Path
     classes: Sequence[str]
     class_ids: Sequence[int | str]
-    parts: Sequence[Part]
+    parts: Sequence[Part[Labelled]]
 
     def create(self, name: str) -> TextIO:
         """A new file below the root."""

@@ -19,6 +19,7 @@ import numpy as np
 from detection.data.annotations import Annotations
 from detection.data.export import Labelled
 from resight.data.grouping import source_of
+from resight.data.locating import UPLOAD_PREFIX
 from resight.errors import UserError
 from resight.files import replacing
 
@@ -28,7 +29,6 @@ LEVELS = 3  # images/train/ lies two folders below its data set
 ROUNDING = 0.05
 WHOLE_PIXELS = -2 - ROUNDING, 0.5 + ROUNDING
 """The shifts of a number that is rounded, or cut off at its point and then read as VOC's."""
-UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")
 
 
 class PrelabelledError(UserError):

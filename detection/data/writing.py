@@ -4,10 +4,9 @@ import os
 import re
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -28,14 +27,6 @@ UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f/\\:*?"<>|%\ud800-\udfff]|^[\s.]|\s$')
 RESERVED_STEMS = "classes", "labels"  # their text files would be read as lists of classes
 
 
-class Unwritten(NamedTuple):
-    """One split."""
-
-    name: str
-    images: Iterable[Pictured]
-    labelled: bool = True
-
-
 def entries_of(format: str) -> tuple[str, ...]:
     """What a data set of this format may take up in its folder."""
     writer = _writer(format)
@@ -43,7 +34,7 @@ def entries_of(format: str) -> tuple[str, ...]:
 
 
 def write_data_set(
-    out: Path, format: str, classes: Sequence[str], class_ids: Sequence[int | str], splits: Sequence[Unwritten]
+    out: Path, format: str, classes: Sequence[str], class_ids: Sequence[int | str], splits: Sequence[Part[Pictured]]
 ) -> None:
     """It is built in a hidden folder, and then moved into `out`."""
     writer, scratch = _writer(format), out / RECORDS / "unfinished"
@@ -86,7 +77,7 @@ class _Placer:
         self._owners: dict[Path, dict[str, str]] = defaultdict(dict)
         """In each folder, the file that each stem was given to. Splits that share a folder may share images."""
 
-    def placed(self, split: Unwritten) -> Iterator[Labelled]:
+    def placed(self, split: Part[Pictured]) -> Iterator[Labelled]:
         folder = self.root / self.writer.image_folder.format(split=split.name)
         folder.mkdir(parents=True, exist_ok=True)
         stems = set(RESERVED_STEMS)

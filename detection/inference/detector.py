@@ -16,11 +16,10 @@ from detection.config import DetectorOptions
 from detection.data import match_classes
 from detection.inference.detections import Detections
 from detection.inference.exported import require_unchanged, run_exported
-from detection.inference.pipeline import Members, alone, detect
+from detection.inference.pipeline import Members, detect
 from detection.inference.selection import Found
 from detection.inference.tiling import detect_tiled
 from detection.inference.torchvision_module import TorchvisionDetector
-from detection.model import FasterRCNN
 from detection.model.files import SavedDetector
 from resight.checkpoints.weights import Source, read_models
 from resight.data.splits import Validated
@@ -155,7 +154,3 @@ def _run(members: Members, runtime: Runtime, images: list[np.ndarray], given: di
     with runtime.autocast():
         found = detect(chosen, [torch.from_numpy(image).to(runtime.device) for image in images])
     return [detections.to("cpu") for detections in found]
-
-
-def detector_of(network: FasterRCNN, options: DetectorOptions, runtime: Runtime) -> Detector:
-    return Detector.of(alone(network, options), runtime)

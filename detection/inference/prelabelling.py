@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from detection.data.export import Box, Labelled
+from detection.data.export import Box, Labelled, Part
 from detection.data.prelabels import FOLDER, copy_records
-from detection.data.writing import Pictured, Unwritten, entries_of, write_data_set
+from detection.data.writing import Pictured, entries_of, write_data_set
 from resight.data.images import image_size
 from resight.data.splits import WHOLE
 from resight.errors import UserError, log
@@ -30,7 +30,7 @@ class Prelabeller:
     def __call__(self, out: Path, records: Iterable[Record]) -> None:
         if (out / FOLDER).exists():  # the job was finished before, and these may have been corrected since
             return
-        split = Unwritten(WHOLE, self._images(records))
+        split = Part(WHOLE, self._images(records))
         write_data_set(out, self.format, self.classes, range(1, len(self.classes) + 1), [split])
         # There, training on from the model finds it, wherever a labelling tool has taken the data set.
         for run in {Path(model).parent for model in self.models}:

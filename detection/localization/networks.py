@@ -10,8 +10,7 @@ from detection.localization.config import LocalizerArchitecture
 from detection.localization.windows import MARGIN
 from detection.model.anchors import Anchors
 from detection.model.heads import FOREGROUND_IOU
-from detection.model.losses import box_loss
-from detection.model.matching import Matches, match, sample
+from detection.model.matching import Matches, box_loss, match, sample
 from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk

@@ -9,8 +9,7 @@ from backbones import Backbone, ConvUnit, Stage
 from backbones.base import global_average
 from backbones.blocks import Bottleneck
 from detection.config import Architecture, SamplingOptions
-from detection.model.losses import box_loss
-from detection.model.matching import Matches, match, sample
+from detection.model.matching import Matches, box_loss, match, sample
 from detection.model.pooling import on_levels, roi_align, roi_max_pool
 from detection.model.structures import PADDING, Features, Regions, Scored, Table, Targets, clipped, rows
 from resight.runtime.parameter_groups import ParameterGroups

@@ -1,12 +1,14 @@
-"""Matching boxes to objects and sampling them: a whole batch at once, in fixed shapes and bounded memory."""
+"""What both stages' losses share: matching, sampling and the box loss, for a whole batch in fixed shapes."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from torchvision.ops import box_area
 
 from detection.model.structures import IGNORED, PADDING, Targets
+from resight.runtime.private import BoxCoder
 
 MAX_PAIRS_ON_CPU, MAX_PAIRS = 2**20, 2**26
 INSIDE_IGNORED = 0.5
@@ -67,3 +69,11 @@ def sample(matches: Matches, count: int, positive_share: float) -> tuple[Tensor,
     priority = (luck * matches.negative).scatter_add_(1, positives, 3.0 * (positive_luck > 0))
     priority, chosen = priority.topk(count)
     return chosen, Matches(matches.objects.gather(1, chosen), priority >= 3, (priority > 0) & (priority < 3))
+
+
+def box_loss(coder: BoxCoder, deltas: Tensor, boxes: Tensor, objects: Tensor, positive: Tensor) -> Tensor:
+    """Smooth L1 between the deltas [B, S, 4] of boxes and those that reach their objects, summed over positives."""
+    wanted = coder.encode_single(objects.flatten(0, 1), boxes.flatten(0, 1)).view_as(deltas)
+    # Other places may pair empty boxes, whose deltas are not finite.
+    wanted = torch.where(positive[..., None], wanted, deltas.detach())
+    return F.smooth_l1_loss(deltas, wanted, beta=1 / 9, reduction="sum")

@@ -8,8 +8,7 @@ from backbones import ConvUnit, Stage
 from detection.config import Architecture, SamplingOptions
 from detection.model import traced
 from detection.model.anchors import Anchors
-from detection.model.losses import box_loss
-from detection.model.matching import match, sample
+from detection.model.matching import box_loss, match, sample
 from detection.model.pooling import gather
 from detection.model.structures import Features, Table, Targets, clipped, rows
 from detection.model.suppression import NMS_IOU, survivors

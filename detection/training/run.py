@@ -1,6 +1,5 @@
 """Training a detector with the shared loop."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -16,7 +15,8 @@ from detection.data.images import check_sizes, without_copies
 from detection.data.mirroring import with_mirroring
 from detection.data.prelabels import copy_records
 from detection.evaluation.scoring import Evaluation, score_split
-from detection.inference.detector import detector_of
+from detection.inference.detector import Detector
+from detection.inference.pipeline import alone
 from detection.model import FasterRCNN
 from detection.model.files import save_detector
 from detection.report import write_report
@@ -26,6 +26,7 @@ from detection.training.loading import Loader
 from detection.training.presets import choose_start, resolve
 from detection.training.transfer import places_in, starting_network
 from resight.data.splits import evenly_spaced
+from resight.errors import log
 from resight.options.reading import ReadingOptions
 from resight.report.page import counted
 from resight.runtime import distributed
@@ -34,8 +35,6 @@ from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, st
 from resight.training.batches import moved
 from resight.training.holdout import keep_holdout, precedent_of
 from resight.training.transforms import Transform, with_transform
-
-log = logging.getLogger("resight")
 
 IMAGES_FOR_VALIDATION_LOSS = 24
 IMAGES_FOR_THRESHOLD = 64
@@ -109,9 +108,10 @@ def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evalua
 
 
 def _validate(network: FasterRCNN, split: Annotations, config: TrainConfig, runtime: Runtime) -> Evaluation:
-    detector = detector_of(network, DetectorOptions(**config.only(OutputOptions).model_dump()), runtime)
+    sizing = config.only(OutputOptions)
+    detector = Detector.of(alone(network, DetectorOptions(**dict(sizing))), runtime)
     evaluation = score_split(detector, split, config, tolerant=True)
-    return replace(evaluation, losses={"loss": _loss(network, split, config.only(OutputOptions), config.seed, runtime)})
+    return replace(evaluation, losses={"loss": _loss(network, split, sizing, config.seed, runtime)})
 
 
 @torch.no_grad()

@@ -12,7 +12,7 @@ from resight.data.splits import is_split_name, role_of
 from resight.data.tree import PLAIN_FOLDERS, name_of, split_path, stem_of
 from resight.errors import UserError
 
-_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
+UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio's
 _PUNCTUATION = re.compile(r"[^-\w.]")
 
 
@@ -62,7 +62,7 @@ def _as_uploaded(part_of: Callable[[str], str], without_prefix: bool) -> Callabl
 
     def key(path: str) -> str:
         name = _PUNCTUATION.sub("", _fold(part_of(path)).replace(" ", "_"))
-        return _UPLOAD_PREFIX.sub("", name) if without_prefix else name
+        return UPLOAD_PREFIX.sub("", name) if without_prefix else name
 
     return key
 

@@ -13,9 +13,10 @@ from resight_tools.scenes import write_coco
 import detection
 from detection.data import read_split, read_training
 from detection.data.converting import pictured
+from detection.data.export import Part
 from detection.data.formats import FORMATS
 from detection.data.prelabels import uncorrected
-from detection.data.writing import Unwritten, write_data_set
+from detection.data.writing import write_data_set
 from resight.data.holdout import Precedent
 from resight.data.images import read_image, write_image
 from resight.errors import UserError
@@ -44,7 +45,7 @@ def prelabel(run, sources, out, format, *flags):
 def exported(out, format, **splits):
     """As a labelling tool hands them back: somewhere else, renamed, and with no trace of the model."""
     parts = [
-        Unwritten(name, [(file, it._replace(name=f"0a1b2c3d-{it.name}", is_prelabelled=False)) for file, it in images])
+        Part(name, [(file, it._replace(name=f"0a1b2c3d-{it.name}", is_prelabelled=False)) for file, it in images])
         for name, images in splits.items()
     ]
     write_data_set(out, format, ["disc", "triangle", "square", "star", "cross"], range(1, 6), parts)

@@ -13,7 +13,7 @@ import detection
 from detection import Detector, TrainConfig
 from detection.config import OutputOptions
 from detection.data import read_split
-from detection.inference.detector import detector_of
+from detection.inference.pipeline import alone
 from detection.model.files import save_detector
 from detection.training.presets import choose_start, resolve
 from detection.training.transfer import starting_network
@@ -88,7 +88,7 @@ def test_fine_tuning_carries_rows_by_name_and_adds_context_without_a_trace(make_
     voc = "aeroplane", "diningtable", "sofa", "cat", "tvmonitor"
     _, tuned = start(scenes, voc, weights=str(tmp_path / "coco.safetensors"), context=True)
     runtime, options = Runtime(torch.device("cpu"), torch.float32), detection.config.DetectorOptions(size=96)
-    before, after = (detector_of(network, options, runtime)(make_image()) for network in (source, tuned))
+    before, after = (Detector.of(alone(network, options), runtime)(make_image()) for network in (source, tuned))
     assert len(before) > 5 and tuned.architecture.context
     np.testing.assert_allclose(after.boxes, before.boxes, atol=1e-3)
     np.testing.assert_allclose(after.scores, before.scores, atol=1e-5)
