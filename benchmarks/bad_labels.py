@@ -13,10 +13,9 @@ import classification
 import detection
 from classification.data import DataSet, Split
 from detection.data import Annotations, read_training
-from detection.data.annotations import to_xywh
+from detection.data.annotations import paired_iou, to_xywh
 from detection.data.recognising import has_annotations
 from detection.evaluation.label_errors import KINDS
-from detection.metrics.matching import paired_iou
 from resight.console import percent, print_table
 from resight.data.images import write_image
 from resight.files import write_json

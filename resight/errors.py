@@ -18,3 +18,8 @@ class Problem(NamedTuple):
 
     file: str
     message: str
+
+
+def some_of(names: list[str], count: int = 3) -> str:
+    """For a message."""
+    return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")

@@ -16,8 +16,8 @@ from classification.data.tables import (
 )
 from resight.data.archives import unpacked
 from resight.data.splits import is_split_name, role_of
-from resight.data.tree import PLAIN_FOLDERS, Tree, name_of, some_of, split_path
-from resight.errors import UserError, log
+from resight.data.tree import PLAIN_FOLDERS, Tree, name_of, split_path
+from resight.errors import UserError, log, some_of
 from resight.options.reading import LabelOptions
 
 MAX_WRAPPERS = 8

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from detection.data.classes import match_classes, unite_classes
+from detection.data.classes import relabelling, unite_classes
 from resight.errors import Problem, UserError
 
 PER_IMAGE = ("files", "image_ids", "sizes", "annotated")
@@ -106,21 +106,20 @@ class Annotations:
 
     def with_classes(self, names: Sequence[str]) -> Self:
         """The same objects, labelled by their place in `names`. Classes new to the data set get unused ids."""
-        places = match_classes(self.classes, names)
-        if lost := [self.classes[label] for label in np.unique(self.stated.labels) if places[label] is None]:
+        places = relabelling(self.classes, names)
+        if lost := [self.classes[label] for label in np.unique(self.stated.labels) if places[label] < 0]:
             raise UserError(
                 f"{self.source}: has objects of {', '.join(lost)}, which the classes {', '.join(names)} lack. "
                 "Use the same class names on both sides."
             )
-        own_ids = dict(zip(places, self.class_ids, strict=True))
+        own_ids = dict(zip(places.tolist(), self.class_ids, strict=True))
         unused_ids = count(1 + max((int(own) for own in self.class_ids if str(own).isdecimal()), default=0))
-        relabel = np.array([-1 if place is None else place for place in places], np.int64)
         return replace(
             self,
             classes=tuple(names),
             class_ids=tuple(own_ids[place] if place in own_ids else next(unused_ids) for place in range(len(names))),
-            labels=relabel[self.labels],
-            stated=self.stated._replace(labels=relabel[self.stated.labels]),
+            labels=places[self.labels],
+            stated=self.stated._replace(labels=places[self.stated.labels]),
         )
 
 

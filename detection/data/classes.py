@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from resight.data.spelling import class_name
+from resight.errors import some_of
 
 VOC_CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -30,6 +31,11 @@ def match_classes(names: Sequence[str], known: Sequence[str]) -> list[int | None
         if len(group) == len(offered.get(spelling, ())) == 1:
             exact[group[0]] = exact[offered[spelling][0]]
     return [exact.get(name) for name in names]
+
+
+def relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
+    """[len(names)] each one's index in `known`, or -1."""
+    return np.array([-1 if place is None else place for place in match_classes(names, known)], np.int64)
 
 
 def unite_classes(groups: Iterable[Sequence[str]]) -> tuple[str, ...]:
@@ -60,8 +66,7 @@ def look_up(ids: Sequence[int | str], known: Sequence[int | str], offset: int = 
 
 def unknown_ids(ids: Sequence[int | str], indices: np.ndarray) -> str:
     """Those that `look_up` did not find, for a message."""
-    unknown = list(dict.fromkeys(ids[row] for row in np.flatnonzero(indices < 0).tolist()))
-    return ", ".join(map(repr, unknown[:10])) + (f" and {len(unknown) - 10} more" if len(unknown) > 10 else "")
+    return some_of(list(dict.fromkeys(repr(ids[row]) for row in np.flatnonzero(indices < 0).tolist())), 10)
 
 
 def fitting_offset(ids: Sequence[int | str], known: Sequence[int | str]) -> int | None:

@@ -18,8 +18,8 @@ from detection.data.sheet import Format, Sheet
 from detection.data.split_lists import Lists
 from resight.data.locating import locate, places
 from resight.data.splits import WHOLE, role_of
-from resight.data.tree import Tree, head, name_of, some_of, split_path, stem_of
-from resight.errors import Problem, UserError, log
+from resight.data.tree import Tree, head, name_of, split_path, stem_of
+from resight.errors import Problem, UserError, log, some_of
 from resight.options.reading import ReadingOptions
 from resight.prediction.media import is_drawn
 

@@ -15,8 +15,8 @@ from detection.data.split_lists import config_lists, folder_lists, image_sets, i
 from resight.data.archives import unpacked
 from resight.data.splits import WHOLE, role_of
 from resight.data.tables import RESULTS, TABLE_SUFFIXES
-from resight.data.tree import PLAIN_FOLDERS, Tree, head, name_of, some_of
-from resight.errors import UserError, log
+from resight.data.tree import PLAIN_FOLDERS, Tree, head, name_of
+from resight.errors import UserError, log, some_of
 from resight.options.reading import AS_STATED, ReadingOptions
 
 

@@ -25,7 +25,6 @@ from resight.options.reading import ReadingOptions
 class Row(NamedTuple):
     name: str
     evaluation: Evaluation | None = None
-    seconds_per_image: float | None = None
     note: str = ""
 
 
@@ -40,18 +39,17 @@ class Ablation:
 
     def as_json(self) -> list[dict[str, Any]]:
         return [
-            {"name": name, "summary": evaluation and evaluation.summary, "seconds_per_image": seconds, "note": note}
-            for name, evaluation, seconds, note in self.rows
+            {"name": name, "summary": it and it.summary, "seconds_per_image": it and it.seconds_per_image, "note": note}
+            for name, it, note in self.rows
         ]
 
     def print(self) -> None:
         columns = [name for name in ("AP", "AP50", "mAP") if name in self.last.summary]
-        cells = [
-            [percent(row.evaluation.summary[name] if row.evaluation else None) for name in columns]
-            + ["–" if row.seconds_per_image is None else f"{1000 * row.seconds_per_image:.0f}"]
-            for row in self.rows
-        ]
-        rows = [(row.name, *figures, row.note) for row, figures in zip(self.rows, cells, strict=True)]
+        rows = []
+        for name, evaluation, note in self.rows:
+            summary, seconds = (evaluation.summary, evaluation.seconds_per_image) if evaluation else ({}, None)
+            milliseconds = "–" if seconds is None else f"{1000 * seconds:.0f}"
+            rows.append((name, *(percent(summary.get(column)) for column in columns), milliseconds, note))
         print_table(["System", *columns, "ms/image", ""], rows)
 
 
@@ -79,8 +77,7 @@ def ablate(
         options.update(additions)
         detector = fitted_to(Detector.load(members, **options), truth)
         detector.run([np.zeros((*np.minimum(truth.sizes[0], 1000), 3), np.uint8)], {})  # the first call is slow
-        evaluation = replace(score_split(detector, truth, scoring), given_threshold=threshold)
-        return Row(name, evaluation, evaluation.seconds_per_image)
+        return Row(name, replace(score_split(detector, truth, scoring), given_threshold=threshold))
 
     rows = [row("baseline", models[:1]), row("+ box refinement", models[:1], refine=True)]
     if not with_context:

@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from detection.data import Annotations
+from detection.data.classes import relabelling
 from detection.data.images import read_annotated
 from detection.evaluation.label_errors import KINDS, find_label_errors
 from detection.evaluation.limits import fitted_to
-from detection.evaluation.running import detect_split, relabelling
+from detection.evaluation.running import detect_split
 from detection.inference.detector import Detector
 from resight.data.suspects import Audit, Suspect
 from resight.report.pictures import Mark, Picture, thumbnail

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detection.data import Annotations, Predictions, match_classes
+from detection.data.classes import relabelling
 from detection.data.images import read_annotated
 from detection.inference.detector import Detector
 from resight.errors import Problem, UserError, log
@@ -46,11 +47,6 @@ def batches_of(split: Annotations, order: np.ndarray, size: int) -> Batches[np.n
     sizes = 3 * split.sizes.astype(np.int64).prod(1)
     batches = list(in_batches(order.tolist(), size, sizes.item))
     return Batches(batches, partial(read_annotated, split), split.files.item, lambda batch: sum(map(sizes.item, batch)))
-
-
-def relabelling(names: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """[len(names)] each one's index in `known`, or -1."""
-    return np.array([-1 if place is None else place for place in match_classes(names, known)])
 
 
 def check_classes(classes: Sequence[str], truth: Annotations, outcome: str = "and scores 0 there") -> None:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detection.data import Annotations, Predictions
+from detection.data.classes import relabelling
 from detection.data.training_splits import unseen_split
 from detection.evaluation.results import read_results
-from detection.evaluation.running import batches_of, check_classes, relabelling
+from detection.evaluation.running import batches_of, check_classes
 from detection.evaluation.scorecard import resamples_of
 from detection.localization.localizer import ClassScores, Localizer, Queries, Row, likeliest
 from detection.metrics.ilsvrc import Examples, oracle_misses, top5_misses

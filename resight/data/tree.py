@@ -113,8 +113,3 @@ def stem_of(path: str) -> str:
 
 def _first_part(path: str) -> str:
     return name_of(path).partition(".")[0].lower()
-
-
-def some_of(files: list[str]) -> str:
-    """For a message."""
-    return ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if len(files) > 3 else "")

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 from resight.console import percent, progress
-from resight.errors import Problem, UserError, log
+from resight.errors import Problem, UserError, log, some_of
 from resight.options.training import BatchOptions, LoopOptions, OptimizerOptions, ScheduleOptions
 from resight.report.scorecard import SCORECARD_FILE
 from resight.runtime import distributed
@@ -167,8 +167,7 @@ class _Loop[Model: nn.Module, Evaluation: Scored]:
     def _note_failure(self) -> None:
         step = self.state.step
         epoch, position = divmod(step, self.plan.steps_per_epoch)
-        files = [str(file) for file in self.task.files[self.plan.epoch(epoch)[position]]]
-        names = ", ".join(files[:16]) + (f" and {len(files) - 16} more" if len(files) > 16 else "")
+        names = some_of([str(file) for file in self.task.files[self.plan.epoch(epoch)[position]]], 16)
         self.failures.append(step)
         if len(self.failures) == MAX_FAILED_STEPS and step - self.failures[0] < OF_THE_LAST:
             raise UserError(
