@@ -76,7 +76,7 @@ def _offsets(calls: list[_Call]) -> dict[int, float]:
     for _, layer, taken, returned in calls:
         if isinstance(layer, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d) and returned.shape[3] < taken.shape[3]:
             before, after = SIDE // taken.shape[3], SIDE // returned.shape[3]
-            kernel, padding = int(np.max(layer.kernel_size)), int(np.max(layer.padding))
+            kernel, padding = (int(np.asarray(it).max()) for it in (layer.kernel_size, layer.padding))
             if type(layer).__name__.endswith("Same"):  # TensorFlow's padding, most of which comes last
                 padding = max(kernel - after // before, 0) // 2
             if before in offsets:

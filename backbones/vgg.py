@@ -36,11 +36,12 @@ class VGG(Backbone):
         dropout: Annotated[float, Field(ge=0, lt=1)] = 0.5,
         width: Multiplier = 1.0,
     ) -> None:
-        groups, widths, hidden = [], [3, *(scaled(channels, width) for channels, _ in GROUPS)], scaled(HIDDEN, width)
+        groups: list[list[nn.Module]] = []
+        widths, hidden = [3, *(scaled(channels, width) for channels, _ in GROUPS)], scaled(HIDDEN, width)
         for (before, channels), (_, length) in zip(pairwise(widths), GROUPS, strict=True):
             groups.append([ConvUnit(channels if place else before, channels, 3, bn=False) for place in range(length)])
         fc6 = FullyConnected(widths[-1], hidden, FC_SIDE, padding=None if dense else 0, bn=False)
-        head = [fc6, nn.Dropout(dropout), ConvUnit(hidden, hidden, bn=False), nn.Dropout(dropout)]
+        head: list[nn.Module] = [fc6, nn.Dropout(dropout), ConvUnit(hidden, hidden, bn=False), nn.Dropout(dropout)]
         conv2, *stages = (nn.Sequential(nn.MaxPool2d(2, ceil_mode=dense), *layers) for layers in [*groups[1:], head])
         specs = [Stage(channels, 4 << index, 2 << index) for index, channels in enumerate([*widths[3:], hidden])]
         if not dense:

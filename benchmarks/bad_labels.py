@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import PositiveInt
@@ -113,7 +113,7 @@ def run(config: Config) -> None:
     """Spoil some training labels, train on them, and count those in a list of suspects of twice their number."""
     out, rng = config.out.resolve(), np.random.default_rng(config.seed)
     data, model = out / "data", out / "run"
-    options = {"data": data, "out": model, "steps": config.steps, "validate_every": 10**6}
+    options: dict[str, Any] = {"data": data, "out": model, "steps": config.steps, "validate_every": 10**6}
     if has_annotations(config.data):
         training, validation = read_training([config.data])
         spoilt = spoil_boxes(training, data / "train", config.share, rng)

@@ -71,6 +71,8 @@ def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **
     if options.pop("ablate", False):
         if not models:
             raise UserError("--ablate needs a detector as --model.")
+        if idle := options.keys() & {"tile_overlap", "max_size"}:  # each other setting has a row that uses it
+            load(models, **{name: options[name] for name in options.keys() & {*idle, "tile"}})
         table = ablate(models, data, split, out, **options)
         return Scored(table.last, table)
     if not models:

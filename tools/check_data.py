@@ -17,6 +17,7 @@ from resight.files import write_json
 from resight.options import DeviceOptions, JsonOptions, cli, flag
 from resight.options.reading import ReadingOptions
 from resight.outputs import protected
+from resight.recipes import reading_of_run
 from resight.task import Task
 
 
@@ -48,7 +49,8 @@ def main(config: CheckConfig) -> None:
     if foreign := config.given(*ReadingOptions.model_fields).keys() - task.OPTIONS:
         raise UserError(f"{data}: has no boxes, so {flag(min(foreign))} does not apply. Leave it out.")
     with protected([config.json, config.out], [data, *config.model]):
-        result = task.check(data, config.split, config.only(ReadingOptions), _model(config, task))
+        reading = ReadingOptions(**reading_of_run(config.model, data) | config.given(*ReadingOptions.model_fields))
+        result = task.check(data, config.split, reading, _model(config, task))
         result.print()
         if config.json:
             write_json(config.json, result.as_json(), indent=2)

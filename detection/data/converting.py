@@ -25,7 +25,7 @@ def convert(
 ) -> None:
     """Write the named splits, or all, with copies of their images, to a new folder. See `ReadingOptions`."""
     data, out, reading = Path(data).expanduser(), Path(out).expanduser(), ReadingOptions(**options)
-    WritingOptions(format=format)
+    WritingOptions(format=format)  # type: ignore[arg-type]
     if out.exists() and not (out.is_dir() and {path.name for path in out.iterdir()} <= {RECORDS}):
         raise UserError(f"{out}: exists, and labels are never replaced. Choose a new or empty folder as --out.")
     if out.resolve().is_relative_to(data.resolve()):
@@ -77,5 +77,5 @@ def pictured(split: Annotations) -> Iterator[Pictured]:
     for index, (height, width) in enumerate(split.sizes.tolist()):
         rows = slice(starts[index], starts[index + 1])
         columns = (it[rows].tolist() for it in (split.boxes, split.labels, split.crowd, split.difficult, areas))
-        boxes = [Box(*row[:4], area=row[4]) for row in zip(*columns, strict=True)]
+        boxes = [Box(*row)._replace(area=area) for *row, area in zip(*columns, strict=True)]
         yield files[index], Labelled(names[index], height, width, boxes, ids[index], marks[index])

@@ -3,14 +3,14 @@
 Shapes: G labels and D detections of one image, S suspects.
 """
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from detection.data import Annotations, Predictions
 from detection.data.annotations import box_areas, row_starts
 
-KINDS = "missed object", "wrong class", "loose box"
+KINDS: Final = "missed object", "wrong class", "loose box"
 MISSED, WRONG_CLASS, LOOSE = range(3)
 
 MIN_PAIR_IOU = 0.25
@@ -34,8 +34,9 @@ class LabelErrors(NamedTuple):
 def find_label_errors(truth: Annotations, found: Predictions, judged: np.ndarray) -> LabelErrors:
     """`judged` [M] marks the labels that may be suspected. The others still account for the objects under them."""
     order, starts = np.lexsort((-found.scores, found.images)), row_starts(found.images, len(truth))
-    parts = [LabelErrors(*np.zeros((3, 0), int), np.zeros(0))]
-    for image in np.flatnonzero(np.diff(starts)):
+    none = np.zeros(0, int)
+    parts = [LabelErrors(none, none, none, np.zeros(0))]
+    for image in np.flatnonzero(np.diff(starts)).tolist():
         own, rows = order[starts[image] : starts[image + 1]], truth.rows(image)
         labels = truth.boxes[rows], truth.labels[rows], truth.crowd[rows], judged[rows]
         kinds, suspects, detections, evidence = _in_image(*labels, found.take(own))

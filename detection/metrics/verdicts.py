@@ -40,10 +40,10 @@ def weighted_ap(
     """[B] one class's AP, had each image been in the set `counts` [B, N] times, with `positives` [B] objects in all."""
     totals = np.zeros(len(counts))
     used = np.flatnonzero(true.any(0)).max(initial=-1) + 1  # what follows the last hit changes nothing
-    levels = [
+    places = [
         (np.flatnonzero(hits), np.flatnonzero(skipped[:used])) for hits, skipped in zip(true, ignored, strict=True)
     ]
-    levels = [(hits, skipped, np.searchsorted(skipped, hits)) for hits, skipped in levels if len(hits)]
+    levels = [(hits, skipped, np.searchsorted(skipped, hits)) for hits, skipped in places if len(hits)]
     step = max(1, CELLS_AT_ONCE // max(used, positives.max(), 1))
     for rows in (slice(first, first + step) for first in range(0, len(counts) if levels else 0, step)):
         weights, coverage = counts[rows].take(images[:used], 1), _coverage(positives[rows, None].clip(1), rule)

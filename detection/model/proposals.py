@@ -109,4 +109,5 @@ def _unpadded(patches: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """A convolution. On patches of the kernel's own size it is a matrix product, whose gradient is far quicker."""
     if patches.shape[2:] != weight.shape[2:]:
         return F.conv2d(patches, weight, bias)
-    return F.linear(*(it.permute(0, 2, 3, 1).flatten(1) for it in (patches, weight)), bias)[:, :, None, None]
+    patches, weight = (it.permute(0, 2, 3, 1).flatten(1) for it in (patches, weight))
+    return F.linear(patches, weight, bias)[:, :, None, None]

@@ -49,7 +49,8 @@ def pyav(video: str | Path) -> Any:
 def read_frames(path: Path) -> Iterator[Frame]:
     """Decoded in another thread. A damaged video raises after its last good frame."""
     frames = _decoded(path)
-    return takewhile(bool, prefetched(lambda _: next(frames, None), count(), threads=1))  # type: ignore[return-value]
+    ahead = prefetched(lambda _: next(frames, None), count(), threads=1)
+    return filter(None, takewhile(bool, ahead))
 
 
 def _decoded(path: Path) -> Iterator[Frame]:

@@ -67,7 +67,7 @@ class Pairing(NamedTuple):
 def pair(experiments: Sequence[Experiment]) -> tuple[list[Pairing], list[str]]:
     """All that can be paired, and why the others can't."""
     groups: dict[tuple[str, ...], list[tuple[Experiment, Scorecard]]] = {}
-    finished, lacking, mixed = [each for each in experiments if each.runs[0].scores], [], []
+    finished, lacking, mixed = [each for each in experiments if each.runs[0].scores], list[str](), list[str]()
     for each in finished:
         if card := each.card:
             groups.setdefault((card.digest, card.metric, card.rule), []).append((each, card))

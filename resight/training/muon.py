@@ -59,7 +59,7 @@ def orthogonalised(matrix: Tensor, dtype: torch.dtype) -> Tensor:
     a, b, c = NEWTON_SCHULZ
     x = (matrix / matrix.norm().clamp(min=1e-12)).to(dtype)
     # Each iteration multiplies x by a polynomial of its Gram matrix, so all but two products can be of that small size.
-    gram, factors = x @ x.T, []
+    gram, factors = x @ x.T, list[Tensor]()
     for iteration in range(ITERATIONS):
         if iteration:
             gram = factors[-1] @ gram @ factors[-1]

@@ -135,7 +135,7 @@ def _parts(description: Any) -> tuple[str, dict[str, Any]]:
         case {"transform": {"__class_fullname__": _} as saved}:  # as A.save writes it
             return _parts(saved)
         case {"__class_fullname__": str(name), **arguments}:
-            return name, {key: value for key, value in arguments.items() if value is not None}
+            return name, {str(key): value for key, value in arguments.items() if value is not None}
         case dict() if len(description) == 1:
             ((name, given),) = description.items()
             given = {"transforms": given} if isinstance(given, list) else given or {}

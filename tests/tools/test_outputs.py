@@ -141,6 +141,7 @@ def test_a_models_own_limit_stays_and_is_read_back(model, scenes):
         "--refine-above 0",
         "--scales 1 2",
         "--tile-overlap 0.3",
+        "--tile-overlap 0.3 --ablate",
         "--max-size 300 --tile 64",
         "--nms 0.4 --refine",
         "--scorer pycocotools --metric voc07",

@@ -188,7 +188,12 @@ def _objects(image: Labelled, ids: Sequence[int | str]) -> Iterator[dict[str, An
     for box in image.boxes:
         x, y, x2, y2 = box.rounded
         width, height = round(x2 - x, DECIMALS), round(y2 - y, DECIMALS)
-        item = {"image_id": image.id, "category_id": ids[box.label], "bbox": [x, y, width, height], "segmentation": []}
+        item: dict[str, Any] = {
+            "image_id": image.id,
+            "category_id": ids[box.label],
+            "bbox": [x, y, width, height],
+            "segmentation": [],
+        }
         item |= {"area": round(box.area or width * height, DECIMALS), "iscrowd": int(box.crowd or box.difficult)}
         yield item if box.score is None else item | {"score": box.score}
 

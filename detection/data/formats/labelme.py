@@ -58,7 +58,13 @@ def write(export: Export) -> None:
     for part in export.parts:
         for image in (image for image in part.images if part.labelled):
             shapes = [_shape(box, export.classes[box.label]) for box in image.boxes]
-            document = {"version": VERSION, "flags": {}, "shapes": shapes, "imagePath": image.name, "imageData": None}
+            document: dict[str, Any] = {
+                "version": VERSION,
+                "flags": {},
+                "shapes": shapes,
+                "imagePath": image.name,
+                "imageData": None,
+            }
             with export.create(f"images/{part.name}/{image.stem}.json") as file:
                 # In ASCII, because some versions open it in the system's encoding.
                 file.write(json.dumps(document | {"imageHeight": image.height, "imageWidth": image.width}))
@@ -67,7 +73,13 @@ def write(export: Export) -> None:
 def _shape(box: Box, label: str) -> dict[str, Any]:
     """LabelMe keeps the keys that it doesn't know. The last two are X-AnyLabeling's."""
     x1, y1, x2, y2 = box.rounded
-    shape = {"label": label, "points": [[x1, y1], [x2, y2]], "group_id": None, "shape_type": "rectangle", "flags": {}}
+    shape: dict[str, Any] = {
+        "label": label,
+        "points": [[x1, y1], [x2, y2]],
+        "group_id": None,
+        "shape_type": "rectangle",
+        "flags": {},
+    }
     return shape | {"difficult": box.crowd or box.difficult, "score": box.score}
 
 

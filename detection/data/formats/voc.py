@@ -81,7 +81,8 @@ def _lines(image: Labelled, classes: list[str]) -> Iterator[str]:
     yield f"  <size><width>{image.width}</width><height>{image.height}</height><depth>3</depth></size>\n"
     yield "  <segmented>0</segmented>\n"
     for box in image.boxes:
-        (x1, x2), (y1, y2) = _pixels(*box.corners[::2], image.width), _pixels(*box.corners[1::2], image.height)
+        left, top, right, bottom = box.corners
+        (x1, x2), (y1, y2) = _pixels(left, right, image.width), _pixels(top, bottom, image.height)
         yield (
             f"  <object>\n    <name>{classes[box.label]}</name>\n    <pose>Unspecified</pose>\n"
             f"    <truncated>0</truncated>\n    <difficult>{int(box.crowd or box.difficult)}</difficult>\n"
