@@ -11,7 +11,8 @@ import numpy as np
 from detection.config import ScoringOptions
 from detection.evaluation.limits import fitted_to
 from detection.evaluation.results import write_results
-from detection.evaluation.scoring import Evaluation, prepare, score_split
+from detection.evaluation.running import prepare
+from detection.evaluation.scoring import Evaluation, score_split
 from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS
 from detection.model.files import SavedDetector

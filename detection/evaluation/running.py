@@ -1,8 +1,10 @@
 """Running a detector over a split."""
 
+import os
 import time
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -11,9 +13,15 @@ import numpy as np
 from detection.data import Annotations, Predictions, match_classes
 from detection.data.classes import relabelling
 from detection.data.images import read_annotated
+from detection.data.training_splits import unseen_split
+from detection.evaluation.limits import fitted_to
 from detection.inference.detector import Detector
+from resight.checkpoints.weights import Source
 from resight.errors import Problem, UserError, log
+from resight.options.reading import AS_STATED, ReadingOptions
 from resight.prediction.scoring import Batches
+from resight.runtime import distributed
+from resight.runtime.devices import Runtime
 from resight.runtime.threads import in_batches
 
 
@@ -22,6 +30,21 @@ class Detected(NamedTuple):
     problems: list[Problem]
     seconds_per_image: float
     """The median in the detector, without reading the files."""
+
+
+def prepare(
+    model: Detector | Source | Sequence[Source],
+    data: str | os.PathLike[str],
+    split: str | None,
+    reading: ReadingOptions = AS_STATED,
+    **options: Any,
+) -> tuple[Detector, Annotations]:
+    """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
+    detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
+    distributed.join(Runtime.choose(detector.options).device)
+    truth = unseen_split(Path(data), detector.validated, reading, split)
+    check_classes(detector.classes, truth)
+    return fitted_to(detector, truth), truth
 
 
 def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False) -> Detected:

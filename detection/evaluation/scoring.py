@@ -1,14 +1,7 @@
 """Scoring a detector, or a file of its predictions, on labelled images."""
 
 # Scoring a file needs no torch.
-__lazy_modules__ = [
-    "detection.evaluation.limits",
-    "detection.evaluation.running",
-    "detection.inference.detector",
-    "resight.checkpoints.weights",
-    "resight.runtime",
-    "resight.runtime.devices",
-]
+__lazy_modules__ = ["detection.evaluation.running", "detection.inference.detector", "resight.checkpoints.weights"]
 
 import os
 from collections.abc import Sequence
@@ -19,11 +12,9 @@ from typing import Any
 
 from detection.config import Metric, ScoringOptions
 from detection.data import Annotations, Predictions
-from detection.data.training_splits import unseen_split
 from detection.diagnosis import best_f1_threshold
-from detection.evaluation.limits import fitted_to
 from detection.evaluation.results import read_results, write_results
-from detection.evaluation.running import check_classes, detect_split
+from detection.evaluation.running import detect_split, prepare
 from detection.evaluation.scorecard import scorecard
 from detection.inference.detector import Detector
 from detection.metrics import Scores, score
@@ -31,11 +22,9 @@ from resight.checkpoints.weights import Source
 from resight.console import percent, print_classes, print_table
 from resight.errors import Problem, UserError
 from resight.options import flag
-from resight.options.reading import AS_STATED, PredictionFileOptions, ReadingOptions
+from resight.options.reading import PredictionFileOptions, ReadingOptions
 from resight.recipes import reading_of_run
 from resight.report.scorecard import Scorecard
-from resight.runtime import distributed
-from resight.runtime.devices import Runtime
 
 MAX_PRINTED_CLASSES = 100
 
@@ -111,21 +100,6 @@ def evaluate(
             if not truth.labelled:
                 return Evaluation(truth, found, Scores({}, {}, None, {}))
     return replace(scored(truth, found, scoring, limit), given_threshold=threshold, seconds_per_image=seconds)
-
-
-def prepare(
-    model: Detector | Source | Sequence[Source],
-    data: str | os.PathLike[str],
-    split: str | None,
-    reading: ReadingOptions = AS_STATED,
-    **options: Any,
-) -> tuple[Detector, Annotations]:
-    """The detector and the split to evaluate: by default the one that it was validated on, so never trained on."""
-    detector = model.with_options(**options) if isinstance(model, Detector) else Detector.load(model, **options)
-    distributed.join(Runtime.choose(detector.options).device)
-    truth = unseen_split(Path(data), detector.validated, reading, split)
-    check_classes(detector.classes, truth)
-    return fitted_to(detector, truth), truth
 
 
 def scored(truth: Annotations, predictions: Predictions, options: ScoringOptions, limit: int | None) -> Evaluation:
