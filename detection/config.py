@@ -191,12 +191,8 @@ class AugmentationOptions(TransformOptions):
     """Largest random change of brightness and contrast."""
 
 
-class TrainConfig(
-    ReadingOptions, NetworkOptions, OutputOptions, SamplingOptions, AugmentationOptions, ScoringOptions, LoopOptions
-):
-    """Data and defaults"""
-
-    task = "detection"
+class DataOptions(ReadingOptions):
+    """Data"""
 
     data: Annotated[tuple[Path, ...], Field(min_length=1)]
     """One or more data sets: a folder, .zip or annotation file in COCO, VOC, YOLO or another tool's format."""
@@ -204,6 +200,15 @@ class TrainConfig(
     """One or more splits to train on."""
     val_split: str | None = None
     """The split to validate on. A data set without one has a part of its training images held out."""
+
+
+class TrainConfig(
+    DataOptions, NetworkOptions, OutputOptions, SamplingOptions, AugmentationOptions, ScoringOptions, LoopOptions
+):
+    """Defaults and fine-tuning"""
+
+    task = "detection"
+
     preset: Annotated[Literal["fast", "balanced", "accurate"], Needs("defaults", "fitted")] = "balanced"
     """fast gives the smallest and quickest model, and accurate the best one for a long run. Default: balanced."""
     defaults: Literal["fitted", "paper"] = "fitted"

@@ -6,9 +6,8 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
-from detection.config import Architecture, IouBounds, Sizes
+from detection.config import Architecture, DataOptions, IouBounds, Sizes
 from resight.options import DeviceOptions, LoopOptions, Options
-from resight.options.reading import ReadingOptions
 
 Side = Annotated[int, Field(ge=32)]
 
@@ -57,17 +56,13 @@ class WindowOptions(InputOptions):
     """Random horizontal flip of half of the crops. On unless some classes are each other's mirror images."""
 
 
-class TrainConfig(ReadingOptions, WindowOptions, SearchOptions, LoopOptions):
+class TrainConfig(DataOptions, WindowOptions, SearchOptions, LoopOptions):
     """Data, the RPN and the two stages"""
 
     task = "localization"
 
     data: Annotated[tuple[Path, ...], Field(min_length=1)]
     """ImageNet, Tiny ImageNet, or any detection data sets: each class in an image is one example."""
-    train_split: tuple[str, ...] = ()
-    """One or more splits to train on."""
-    val_split: str | None = None
-    """The split to validate on. A data set without one has a part of its training images held out."""
     val_images: PositiveInt = 2000
     """Validate on an even sample of at most this many images."""
     rpn_share: Annotated[float, Field(gt=0, le=1)] = 0.5

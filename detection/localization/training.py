@@ -13,9 +13,8 @@ import numpy as np
 import torch
 
 import backbones
-from detection.data import Annotations, read_training
-from detection.data.holdout import validated_on
-from detection.data.images import check_sizes, without_copies
+from detection.data import Annotations
+from detection.data.images import check_sizes
 from detection.data.mirroring import with_mirroring
 from detection.evaluation.running import batches_of
 from detection.localization.config import LocalizerArchitecture, SearchOptions, TrainConfig, WindowOptions, fitted
@@ -27,14 +26,13 @@ from detection.localization.networks import ClassRPN, RegionCNN
 from detection.localization.report import write_report
 from detection.localization.transfer import GEOMETRY, carry_over, inherit
 from detection.metrics.ilsvrc import Examples
-from detection.training.fingerprints import fingerprint
+from detection.training.data import fingerprint, read_data
 from detection.training.presets import plain_backbone
 from detection.training.transfer import starting_backbone
 from resight.checkpoints.model_files import Weights, read_model, write_model
 from resight.checkpoints.weights import normalisation, starting_weights
 from resight.errors import UserError, log
 from resight.files import write_text
-from resight.options.reading import ReadingOptions
 from resight.options.training import BudgetOptions
 from resight.runtime import distributed
 from resight.training import Callback, Run, Task, Trained, fit, recompute_bn, start
@@ -54,12 +52,9 @@ def train(config: TrainConfig, *, callbacks: Sequence[Callback] = ()) -> Trained
 
 def _train(run: Run[TrainConfig]) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
-    training, validation = read_training(
-        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent_of(given)
-    )
-    validated = validated_on(validation, training)  # of the whole split, as evaluation will read it
-    held_out = validation.files.tolist()
-    training, validation = _with_examples(without_copies(training, validation)), _with_examples(validation)
+    training, validation, validated = read_data(given, precedent_of(given))
+    held_out = validation.files.tolist()  # the whole split, as evaluation will read it
+    training, validation = _with_examples(training), _with_examples(validation)
     examples = len(Examples.of(training).images)
     check_sizes(training)
     check_sizes(validation)

@@ -9,9 +9,8 @@ import torch
 
 import backbones
 from detection.config import AugmentationOptions, DetectorOptions, OutputOptions, SamplingOptions, TrainConfig
-from detection.data import Annotations, read_training
-from detection.data.holdout import validated_on
-from detection.data.images import check_sizes, without_copies
+from detection.data import Annotations
+from detection.data.images import check_sizes
 from detection.data.mirroring import with_mirroring
 from detection.data.prelabels import copy_records
 from detection.evaluation.scoring import Evaluation, score_split
@@ -21,13 +20,12 @@ from detection.model import FasterRCNN
 from detection.model.files import save_detector
 from detection.report import write_report
 from detection.training.augmentation import Augmenter
-from detection.training.fingerprints import fingerprint
+from detection.training.data import fingerprint, read_data
 from detection.training.loading import Loader
 from detection.training.presets import choose_start, resolve
 from detection.training.transfer import places_in, starting_network
 from resight.data.splits import evenly_spaced
 from resight.errors import log
-from resight.options.reading import ReadingOptions
 from resight.report.page import counted
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
@@ -51,11 +49,7 @@ def train(
 def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evaluation]:
     given, runtime = run.given, run.runtime
     precedent = precedent_of(given)
-    training, validation = read_training(
-        given.data, given.train_split, given.val_split, given.only(ReadingOptions), precedent
-    )
-    validated = validated_on(validation, training)
-    training = without_copies(training, validation)
+    training, validation, validated = read_data(given, precedent)
     ignored = int(training.ignored.sum())
     log.info(
         "Training on %s with %s of %s and validating on %d, on %s.",
