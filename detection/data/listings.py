@@ -3,6 +3,7 @@
 import os
 import re
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -34,22 +35,15 @@ def open_listings(path: Path, files: list[Path], format: Format, reading: Readin
     for file, name in zip(files, names, strict=True):
         unique = name if names.count(name) == 1 else "-".join(file.relative_to(path).with_suffix("").parts)
         alone = path.is_dir() and len(files) == 1
-        splits[unique] = partial(_read_alone, file, unique, name, root, alone, format, reading)
+        splits[unique] = partial(_read_alone, partial(Sheet, format, reading), file, unique, name, root, alone)
     return Source(path, splits)
 
 
 def _read_alone(
-    file: Path,
-    name: str,
-    home: str,
-    root: Path,
-    alone: bool,
-    format: Format,
-    reading: ReadingOptions,
-    need_images: bool,
+    new_sheet: Callable[[], Sheet], file: Path, name: str, home: str, root: Path, alone: bool, need_images: bool
 ) -> Annotations:
     """A file that is a whole split is read only when it is needed: COCO's training file takes seconds."""
-    sheet = Sheet(format, reading).parse(str(file))
+    sheet = new_sheet().parse(str(file))
     if need_images:
         sheet.files, near, is_own = _find_images(sheet.names, file, home, root, {})
         for image, times in Counter(sheet.files).items():

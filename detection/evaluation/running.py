@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detection.data import Annotations, Predictions, match_classes
+from detection.data import Annotations, Predictions
 from detection.data.classes import relabelling
 from detection.data.images import read_annotated
 from detection.data.training_splits import unseen_split
@@ -74,8 +74,8 @@ def batches_of(split: Annotations, order: np.ndarray, size: int) -> Batches[np.n
 
 def check_classes(classes: Sequence[str], truth: Annotations, outcome: str = "and scores 0 there") -> None:
     """Refuse a split that has none of a model's classes, and warn of those that the model lacks."""
-    places = match_classes(classes, truth.classes)
-    if all(place is None for place in places):
+    places = relabelling(classes, truth.classes)
+    if (places < 0).all():
         raise UserError(
             f"{truth.source}: has none of the model's classes ({', '.join(classes[:5])}...), but "
             f"{', '.join(truth.classes[:5])}. Use the same names on both sides."

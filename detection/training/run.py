@@ -77,7 +77,7 @@ def _train(run: Run[TrainConfig], transform: Transform | None) -> Trained[Evalua
         files=training.files[load.samples],
         load=load,
         groups=load.groups,
-        starts_trained=bool(source.detector and None not in places_in(source.detector, training, config)),
+        starts_trained=bool(source.detector and None not in places_in(source.detector, training, config.class_map)),
         validate=lambda model: _validate(model, validation, config, runtime),
         validate_briefly=lambda model: _validate(model, validation.subset(few), config, runtime),
         val_size=len(validation),

@@ -14,7 +14,7 @@ from detection.model import FasterRCNN
 from detection.model.files import SavedDetector, is_detector
 from resight.checkpoints.model_files import Weights
 from resight.checkpoints.weights import normalisation, starting_weights
-from resight.data.class_map import renamed_in_model
+from resight.data.class_map import ClassMap, renamed_in_model
 from resight.errors import UserError, log
 from resight.options.training import StartOptions
 
@@ -58,9 +58,9 @@ def starting_network(config: TrainConfig, start: Start, train: Annotations) -> F
     return FasterRCNN(architecture, start.backbone)
 
 
-def places_in(source: SavedDetector, train: Annotations, config: TrainConfig) -> list[int | None]:
+def places_in(source: SavedDetector, train: Annotations, class_map: ClassMap) -> list[int | None]:
     """The place of each of the data's classes among a trained detector's."""
-    return match_classes(train.classes, renamed_in_model(source.architecture.classes, train.classes, config.class_map))
+    return match_classes(train.classes, renamed_in_model(source.architecture.classes, train.classes, class_map))
 
 
 def starting_backbone(
@@ -98,7 +98,7 @@ def _from_detector(
     changes = {"frozen_bn": True} | ({"bn_eps": before.bn_eps or None} if config.recompute_bn else {})
     network = FasterRCNN(_architecture(config, train, **before.model_dump() | changes), backbone)
 
-    places = places_in(source, train, config)
+    places = places_in(source, train, config.class_map)
     carried = {0: 0} | {new + 1: old + 1 for new, old in enumerate(places) if old is not None}  # 0 is background
     outputs = {}
     for key, fresh in network.state_dict().items():
