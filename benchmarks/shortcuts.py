@@ -6,8 +6,8 @@ from typing import Any
 from unittest import mock
 
 from detection.config import ScoringOptions
-from detection.evaluation.running import detect_split
-from detection.evaluation.scoring import prepare, scored
+from detection.evaluation.running import detect_split, prepare
+from detection.evaluation.scoring import scored
 from detection.inference import scorers
 from resight.console import print_table
 from resight.options import Options, cli

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detection.config import ScoringOptions
-from detection.evaluation.limits import fitted_to
 from detection.evaluation.results import write_results
-from detection.evaluation.running import prepare
+from detection.evaluation.running import fitted_to, prepare
 from detection.evaluation.scoring import Evaluation, score_split
 from detection.inference.detector import Detector
 from detection.inference.pipeline import ADDITIONS

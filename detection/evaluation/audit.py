@@ -8,8 +8,7 @@ from detection.data import Annotations
 from detection.data.classes import relabelling
 from detection.data.images import read_annotated
 from detection.evaluation.label_errors import KINDS, find_label_errors
-from detection.evaluation.limits import fitted_to
-from detection.evaluation.running import detect_split
+from detection.evaluation.running import detect_split, fitted_to
 from detection.inference.detector import Detector
 from resight.data.suspects import Audit, Suspect
 from resight.report.pictures import Mark, Picture, thumbnail

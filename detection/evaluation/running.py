@@ -14,8 +14,8 @@ from detection.data import Annotations, Predictions
 from detection.data.classes import relabelling
 from detection.data.images import read_annotated
 from detection.data.training_splits import unseen_split
-from detection.evaluation.limits import fitted_to
 from detection.inference.detector import Detector
+from detection.metrics.scoring import counts_for, detection_limit
 from resight.checkpoints.weights import Source
 from resight.errors import Problem, UserError, log
 from resight.options.reading import AS_STATED, ReadingOptions
@@ -45,6 +45,16 @@ def prepare(
     truth = unseen_split(Path(data), detector.validated, reading, split)
     check_classes(detector.classes, truth)
     return fitted_to(detector, truth), truth
+
+
+def fitted_to(detector: Detector, truth: Annotations) -> Detector:
+    """With room for as many detections as these images need. No count is lowered."""
+    if "max_detections" in detector.given:
+        return detector
+    limit = detection_limit(truth)
+    raised = {name: count for name, count in counts_for(limit).items() if count > getattr(detector.options, name)}
+    given = {name: count for name, count in raised.items() if name not in detector.given and not detector.options.tile}
+    return detector.with_options(**given, max_detections=max(limit, detector.options.max_detections))
 
 
 def detect_split(detector: Detector, truth: Annotations, tolerant: bool = False) -> Detected:

@@ -1,4 +1,4 @@
-"""One entry to all the metrics."""
+"""One entry to all the metrics, and how many detections they count."""
 
 import math
 from typing import get_args
@@ -14,6 +14,7 @@ from detection.metrics.voc import mean_ap, voc_verdicts
 from resight.errors import UserError
 
 COCO_LIMIT = 100
+PROPOSALS_PER_DETECTION = 2
 
 
 def detection_limit(truth: Annotations) -> int:
@@ -21,6 +22,13 @@ def detection_limit(truth: Annotations) -> int:
     most = int(np.bincount(truth.stated.images[~truth.stated.crowd], minlength=1).max())
     # Half as many again leaves room for false detections that outscore true ones.
     return COCO_LIMIT if most <= COCO_LIMIT else 100 * math.ceil(1.5 * most / 100)
+
+
+def counts_for(detections: int) -> dict[str, int]:
+    """The proposals that it takes to find so many objects in one image, where that is more than COCO has."""
+    if detections <= COCO_LIMIT:
+        return {}
+    return {"proposals": PROPOSALS_PER_DETECTION * detections, "candidates": 3 * PROPOSALS_PER_DETECTION * detections}
 
 
 def score(

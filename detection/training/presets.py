@@ -11,8 +11,8 @@ import numpy as np
 from backbones.fused import is_depthwise
 from detection.config import TrainConfig
 from detection.data import Annotations
-from detection.evaluation.limits import counts_for
 from detection.metrics import detection_limit
+from detection.metrics.scoring import counts_for
 from detection.training import geometry
 from detection.training.pace import affordable_frozen_stages
 from detection.training.sampling import CROPS_PER_IMAGE
