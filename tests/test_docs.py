@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import yaml
 from resight_tools import main
 from resight_tools.scenes import write_class_folders, write_coco
 
@@ -30,7 +29,6 @@ BLOCK = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--[a-z][\w-]*")
 FLAGS_OF_OTHERS = {"--index-url", "--nproc-per-node", "--no-python", "--version"}
 PACKAGES = "backbones|classification|detection|resight"
-FIRST_STEPS, LATER_STEPS = 150, 4
 
 
 def commands_in(code):
@@ -44,18 +42,17 @@ def resight(*arguments):
         main.main()
 
 
-def follow(page, steps, tiny_options):
-    """Run a page's examples in order. Only training changes: it gets a few steps, and a network without downloads."""
-    Path("tiny.yaml").write_text(yaml.safe_dump(tiny_options | {"lr": 4e-3, "validate_every": 100}))
+def follow(page, weights):
+    """Run a page's examples in order. Only training changes: it takes one step, from `weights` and not a download."""
     names = {}
     for language, code in BLOCK.findall((ROOT / page).read_text()):
         if language == "python":
             exec(compile(code, page, "exec"), names)
         for words in commands_in(code):
             if words[0] == "train-det":
-                budget, trains_on = words.index("--minutes"), "--weights" in words
-                words[budget : budget + 2] = "--steps", LATER_STEPS if trains_on else steps
-                words += [] if trains_on else ["--config", "tiny.yaml"]
+                budget = words.index("--minutes")
+                words[budget : budget + 2] = "--steps", 1
+                words += [] if "--weights" in words else ["--weights", weights]
             resight(*words)
     return names
 
@@ -65,37 +62,38 @@ def project(tmp_path, monkeypatch):
     """A working directory with the files that the examples name. `corrected` has the true labels of `photos`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("An example used the network."))
-    for seed, (name, split, images) in enumerate([("my-export", "train", 30), ("corrected", "all", 8)]):
+    for seed, (name, split, images) in enumerate([("my-export", "default", 15), ("corrected", "all", 5)], 1):
         write_coco(Path(name), split, images, np.random.default_rng(seed), size=(96, 128), count=3, radii=(14, 26))
     shutil.copytree("corrected/all", "photos")
     shutil.copy("photos/all_1.jpg", "street.jpg")
 
 
-def test_the_readme_runs(project, tiny_options):
-    names = follow("README.md", LATER_STEPS, tiny_options)
-    assert isinstance(names["found"], detection.Detections) and len(list(Path("predictions").glob("*.jpg"))) == 8
+def test_the_readme_runs(project, trained_detector):
+    names = follow("README.md", trained_detector[0])
+    assert len(names["found"]) and len(list(Path("predictions").glob("*.jpg"))) == 5
 
 
-def test_the_guide_runs(project, tiny_options):
-    follow("docs/guide.md", FIRST_STEPS, tiny_options)
+def test_the_guide_runs(project, trained_detector):
+    follow("docs/guide.md", trained_detector[0])
     assert "<box " in Path("to-correct/annotations.xml").read_text()
     written = "check.html run/report.html to-correct/label_next.txt suspects.html comparison.html street-found.jpg"
     for file in *written.split(), "predictions/predictions.json", "detector.onnx":
         assert Path(file).stat().st_size
 
 
-def test_the_python_reference_runs(project, tiny_options, monkeypatch):
-    write_class_folders(Path("shapes"), 5, np.random.default_rng(0))
+def test_the_python_reference_runs(project, trained_detector, tiny_options, monkeypatch):
+    write_coco(Path("test-export"), "test", 3, np.random.default_rng(3), size=(96, 128), radii=(14, 26))
+    write_class_folders(Path("shapes"), 3, np.random.default_rng(0))
     with writing_video(Path("clip.mp4")) as write:
         write(Frame(read_image("street.jpg"), 0, 0, 0.2, 0, 1))
-    config = partial(detection.TrainConfig, **tiny_options, steps=2)
+    config = partial(detection.TrainConfig, **tiny_options, steps=1)
     monkeypatch.setattr(detection, "TrainConfig", lambda minutes, **options: config(**options))
-    detection.train(config(data="my-export", out="run"))
-    small = "--backbone", "resnet18", "--backbone-options", "{width: 0.125}", "--size", 32, "--steps", 2
+    shutil.copytree(trained_detector[0], "run")
+    small = shlex.split("--backbone resnet18 --backbone-options '{width: 0.125}' --size 32 --steps 2 --batch-size 2")
     resight("train-cls", "--data", "shapes", "--out", "classifier", *small)
     as_street = "--class-map", "{disc: car, star: person}", "--region-size", 32, "--proposals", 2
     resight("train-loc", "--data", "my-export", "--out", "localizer", *small, *as_street)
-    names = follow("docs/python.md", LATER_STEPS, tiny_options)
+    names = follow("docs/python.md", None)
     assert names["boxes"].shape == (2, 4) and "mAP" in names["scores"].summary
     assert detection.Detector.load("tuned.safetensors").classes == names["detector"].classes
 
