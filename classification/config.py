@@ -21,6 +21,8 @@ class DataOptions(LabelOptions):
     """The split to train on."""
     val_split: str | None = None
     """The split to validate on. By default val, else test, else held-out: a fifth of each class's training images."""
+    keep_copies: bool = False
+    """Also train on files that are copies of validation images, as published results on some data sets do."""
     download: Literal["cifar10", "cifar100"] | None = None
     """Download this data set into --data, unless it is there."""
     size: PositiveInt = 224

@@ -30,7 +30,7 @@ class DataSet:
         if name not in self._readers:
             raise UserError(f"{self.root}: has no split '{name}'. Its splits are: {', '.join(self.names)}.")
         split = self._readers[name]()
-        require_decoders(f"{split.root}{os.sep}{file}" for file in split.files.tolist())
+        require_decoders(split.paths)
         return self._mapped(split) if self._class_map else split
 
     def _mapped(self, split: Split) -> Split:

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from classification.classes import positions
+from resight.data.copies import LEFT_OUT, copies_among
 from resight.data.images import read_image
 from resight.data.splits import evenly_spaced
 from resight.errors import Problem, UserError
@@ -43,6 +44,11 @@ class Split:
         names = sorted(f"{self.classes[label]}/{file.rpartition('/')[2]}" for label, file in pairs)
         return hashlib.sha1(os.fsencode("/".join(names))).hexdigest()
 
+    @property
+    def paths(self) -> list[str]:
+        root = str(self.root)
+        return [f"{root}{os.sep}{file}" for file in self.files.tolist()]
+
     def path(self, index: int) -> Path:
         return self.root / self.files[index]
 
@@ -57,6 +63,13 @@ class Split:
     def sample(self, count: int) -> Self:
         """At most `count` images, evenly spaced."""
         return self.select(evenly_spaced(len(self), count))
+
+    def without_copies_of(self, val: Self) -> Self:
+        if self.pixels is not None:
+            return self
+        copies = copies_among(self.paths, val.paths)
+        problems = (Problem(path, f"{path}: {LEFT_OUT}.") for path in self.select(copies).paths)
+        return replace(self.select(~copies), problems=(*self.problems, *problems))
 
     def numbered_as(self, classes: Sequence[str], owner: str) -> Self:
         """The same images with labels that index `classes`, which are those of `owner`. Classes match by name."""

@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight.training.transforms"]  # albumentations takes a second to import
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -85,6 +84,7 @@ def training_task(
     training, validation = DataSet(given.data, given).for_training(
         given.train_split, given.val_split, precedent_of(given)
     )
+    training = training if given.keep_copies else training.without_copies_of(validation)
     log.info(
         "Training on %d images of %d classes and validating on %d, on %s.",
         *(len(training), len(training.classes), len(validation), runtime),
@@ -118,9 +118,8 @@ def training_task(
 
 
 def _fingerprint(split: Split) -> Fingerprint:
-    root = str(split.root)
-    files, labels = [f"{root}{os.sep}{file}" for file in split.files.tolist()], split.labels.astype("<i8")
-    return Fingerprint.of(split.classes, files, lambda image: labels[image], split.pixels)
+    labels = split.labels.astype("<i8")
+    return Fingerprint.of(split.classes, split.paths, lambda image: labels[image], split.pixels)
 
 
 def _starting_model(config: TrainConfig, weights: Weights | None, training: Split) -> Model:

@@ -1,19 +1,15 @@
 """A split's images, checked against the sizes that its boxes were drawn on."""
 
-import hashlib
-from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
 
 import numpy as np
 
 from detection.data.account import log_problems
 from detection.data.annotations import Annotations
+from resight.data.copies import LEFT_OUT, copies_among
 from resight.data.images import image_size, read_image
-from resight.errors import Problem, UserError, log
-from resight.files import read_bytes
+from resight.errors import Problem, UserError
 from resight.runtime.threads import in_threads
 
 MAX_CHECKED = 5000
@@ -41,36 +37,12 @@ def check_sizes(split: Annotations) -> None:
 
 def without_copies(train: Annotations, val: Annotations) -> Annotations:
     """The training images, less those whose file is a copy of a validation image's."""
-    val_files, val_by_size = set(val.files.tolist()), defaultdict(list)
-    for file in val_files:
-        val_by_size[_file_size(file)].append(file)
-
-    def is_copy(file: str) -> bool:
-        # A file that is itself in both splits was asked for. Only files of equal size need to be read.
-        size = _file_size(file)
-        return size > 0 and size in val_by_size and file not in val_files and _digest(file) in digests_of_size(size)
-
-    digests_of_size = cache(lambda size: set(map(_digest, val_by_size[size])))
-    copies = np.array([is_copy(file) for file in train.files.tolist()])
-    if copies.all():
-        log.warning("Every training image is a copy of a validation image: the scores will flatter.")
-    elif copies.any():
-        problems = tuple(
-            Problem(file, "image left out, being a copy of a validation image") for file in train.files[copies].tolist()
-        )
-        log_problems(problems)
-        return replace(train.subset(~copies), problems=train.problems + problems)
-    return train
-
-
-def _digest(file: str) -> bytes:
-    return hashlib.sha1(read_bytes(Path(file))).digest()
-
-
-def _file_size(file: str) -> int:
-    with suppress(OSError):
-        return Path(file).stat().st_size
-    return 0
+    copies = copies_among(train.files.tolist(), val.files.tolist())
+    if not copies.any():
+        return train
+    problems = tuple(Problem(file, LEFT_OUT) for file in train.files[copies].tolist())
+    log_problems(problems)
+    return replace(train.subset(~copies), problems=train.problems + problems)
 
 
 def _mismatch(split: Annotations, index: int, size: tuple[int, ...]) -> str | None:

@@ -37,6 +37,7 @@ ADDED_OPTIONS: list[tuple[int, str, Any, In]] = [
     (3, "preset", "balanced", In.DETECTION_RUN),
     (3, "crop_size", None, In.DETECTION_RUN),
     (3, "frozen_depthwise", False, In.DETECTION_RUN),
+    (3, "keep_copies", True, In.CLASSIFICATION_RUN),
     (3, "refine_above", 0.05, In.DETECTION_RUN | In.DETECTOR_OUTPUT),
     (3, "mirrored", True, In.CLASSIFIER),
     (3, "transform", None, In.CLASSIFICATION_RUN | In.DETECTION_RUN),
