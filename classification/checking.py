@@ -14,6 +14,7 @@ from classification.model import framing_of
 from classification.training import augmentation
 from classification.training.defaults import resolve
 from classification.training.loading import Loader
+from resight.data.account import BY_CLASS_MAP
 from resight.data.checking import DataCheck, Decoded, common_sizes, copies_across_splits, decode_all, spread
 from resight.data.splits import role_of
 from resight.errors import Problem, UserError
@@ -54,6 +55,7 @@ def check_data(
         "used": len(decoded),
         "left out, being unreadable": len({file for listed in files.values() for file in listed}) - len(decoded),
         "left out, being missing or without one class": sum(len(part.problems) for part in splits),
+        BY_CLASS_MAP: sum(dataset.dropped.get(part.name, 0) for part in splits),
     }
     return DataCheck(
         data=data,

@@ -41,7 +41,7 @@ def load(source: list[Weights], **options: Any) -> Classifier:
     return Classifier.load(source, **options)
 
 
-def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+def evaluate(models: list[Weights], data: Path, split: str | None, out: Path | None, **options: Any) -> Scored:
     return Scored(score(models, data, split, **options))
 
 

@@ -95,7 +95,7 @@ def _labelled(data: Path, splits: list[Annotations], decoded: set[str]) -> Annot
 def _account(splits: list[Annotations], decoded: set[str], unmentioned: list[str]) -> Account:
     losses = [Problem(file, "image left out, being in no split that was read") for file in unmentioned]
     for split in splits:
-        counts = dict(zip(split.files.tolist(), np.diff(split.starts).tolist(), strict=True))
+        counts = dict(zip(split.files.tolist(), (np.diff(split.starts) + split.dropped).tolist(), strict=True))
         kind = "image left out, being unreadable or of another size:"
         losses += [Problem(file, kind + with_boxes(count)) for file, count in counts.items() if file not in decoded]
     return account_of([split.subset(split.among(decoded)) for split in splits], losses)

@@ -14,6 +14,7 @@ __lazy_modules__ = [
     "resight.prediction.job",
 ]
 
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -63,7 +64,7 @@ def _refuse_idle(chosen: DetectorOptions, given: Collection[str]) -> None:
         raise UserError(f"{flag(name)} does nothing {idle[name]}. Leave it out.")
 
 
-def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+def evaluate(models: list[Weights], data: Path, split: str | None, out: Path | None, **options: Any) -> Scored:
     if options.get("metric") == "ilsvrc-loc":
         raise UserError(f"{models[0].source}: --metric ilsvrc-loc needs a localizer. Train one with train_loc.")
     if "scorer" in options and options.get("metric", "coco") != "coco":
@@ -103,9 +104,13 @@ def predict(
     # What just misses the threshold is as doubtful as what just reaches it.
     floor = min(cut, detector.options.min_score)
     finder = detector.with_options(threshold=floor) if label_next and threshold else detector
+    if classes and not detector.exported:  # or other classes would use up the limit; an ONNX file's is fixed
+        finder = finder.with_options(max_detections=sys.maxsize)
 
     def record_of(found: Detections) -> dict[str, Any]:
-        found = found[np.isin(found.class_ids, np.array(wanted))] if classes else found
+        found = (
+            found[np.isin(found.class_ids, np.array(wanted))][: detector.options.max_detections] if classes else found
+        )
         if not label_next:
             return found.to_record()
         record = found[found.scores.astype(float) >= (threshold or 0)].to_record()

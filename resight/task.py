@@ -35,8 +35,10 @@ class Task(Protocol):
 
     def load(self, source: list[Weights], **options: Any) -> Any: ...
 
-    def evaluate(self, models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
-        """Without models, the options name a file of `predictions`. Result files go to the folder `out`."""
+    def evaluate(
+        self, models: list[Weights], data: Path, split: str | None, out: Path | None, **options: Any
+    ) -> Scored:
+        """Without models, the options name a file of `predictions`. Result files go to the folder `out`, if any."""
 
     def write_report(self, path: Path, evaluation: Any, *, options: Mapping[str, Any]) -> None: ...
 

@@ -2,7 +2,6 @@
 
 __lazy_modules__ = ["resight.report", "resight.report.runs", "resight.runtime.devices", "resight_tools.tasks"]
 
-import tempfile
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -70,10 +69,7 @@ def _rescored(options: CompareOptions, runs: list[Run]) -> list[Run]:
     def rescored(run: Run, data: Path) -> Run:
         metric = {"metric": run.options["metric"]} if metrics == {run.options.get("metric")} else {}
         task, models, chosen = find_task([str(run.folder)], given | metric, data)
-        with tempfile.TemporaryDirectory() as unwanted:
-            evaluation = task.evaluate(models, data, options.split, Path(unwanted), **chosen).evaluation
-        if not evaluation.summary:
-            raise UserError(f"{data}: the split has no labels. Choose another with --split.")
+        evaluation = task.evaluate(models, data, options.split, None, **chosen).evaluation
         card = replace(evaluation.scorecard(), hardware=str(Runtime.choose(options)))
         return run._replace(card=card, rescored=evaluation.summary)
 

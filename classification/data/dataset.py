@@ -25,6 +25,8 @@ class DataSet:
         self._readers = find_splits(self.root, reading)
         self._class_map = reading.class_map or {}
         self.names = list(self._readers)
+        self.dropped: dict[str, int] = {}
+        """For each split that has been read, how many images the class map left out."""
 
     def read(self, name: str) -> Split:
         if name not in self._readers:
@@ -42,7 +44,8 @@ class DataSet:
         labels = places[split.labels]
         if (labels < 0).all():
             raise UserError(f"{self.root}: --class-map drops every image of '{split.name}'. Keep one of its classes.")
-        if dropped := (labels < 0).sum():
+        if dropped := int((labels < 0).sum()):
+            self.dropped[split.name] = dropped
             log.info("--class-map leaves out %d of the %d images of '%s'.", dropped, len(split), split.name)
         return replace(split, classes=classes, labels=labels).select(labels >= 0)
 

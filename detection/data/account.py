@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from detection.data.annotations import Annotations
-from resight.data.account import Account
+from resight.data.account import BY_CLASS_MAP, Account
 from resight.errors import Problem, log
 
 UNLISTED = "unlisted"  # the split of annotated images that are in none of a data set's own
@@ -24,6 +24,7 @@ def account_of(splits: Sequence[Annotations], problems: Iterable[Problem] = ()) 
     for whole in sorted(splits, key=lambda split: split.name.endswith(UNLISTED)):
         split = whole.subset(~whole.among(seen)) if seen else whole
         seen.update(split.files.tolist())
+        boxes[BY_CLASS_MAP] += int(split.dropped.sum())
         if split.name.endswith(UNLISTED):
             images["left out, being in no split"] += len(split)
             boxes["left out with their image"] += len(split.boxes)

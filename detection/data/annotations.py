@@ -16,7 +16,7 @@ import numpy as np
 from detection.data.classes import relabelling, unite_classes
 from resight.errors import Problem, UserError
 
-PER_IMAGE = ("files", "image_ids", "sizes", "annotated")
+PER_IMAGE = ("files", "image_ids", "sizes", "annotated", "dropped")
 PER_BOX = ("boxes", "labels", "crowd", "difficult")
 
 
@@ -54,6 +54,7 @@ class Annotations:
     image_ids: np.ndarray  # [N] the data set's own: int64, str, or objects where it has both
     sizes: np.ndarray  # [N, 2] height, width
     annotated: np.ndarray  # [N] bool: false where an image has no annotation, not even an empty one
+    dropped: np.ndarray  # [N] how many boxes --class-map has left out
     starts: np.ndarray  # [N + 1]
     boxes: np.ndarray  # [M, 4] float32 xyxy in continuous pixels, not empty and inside the image
     labels: np.ndarray  # [M] int64 index into `classes`

@@ -1,6 +1,7 @@
 """Detections for a split, and the result files that COCO's and VOC's tools and test servers use."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -15,10 +16,11 @@ from detection.data.formats.parsing import read_json
 from detection.data.layout import read_lines
 from detection.data.prediction_guard import checked_corners, warn_of_shifted_classes
 from resight.errors import UserError
-from resight.files import write_bytes, write_text
+from resight.files import replacing
 from resight.options.reading import PredictionFileOptions
 
 DEVKIT_OFFSET = np.array([1, 1, 0, 0])  # the devkit counts pixels from 1 and includes both ends
+WRITTEN_AT_ONCE = 10_000
 
 
 @dataclass(eq=False)
@@ -47,7 +49,7 @@ class Predictions:
             return np.hstack([boxes[:, :2], self.stated_sizes])
         return to_xywh(boxes)
 
-    def take(self, rows: np.ndarray) -> "Predictions":
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
         sizes = None if self.stated_sizes is None else self.stated_sizes[rows]
         return Predictions(self.images[rows], self.boxes[rows], self.scores[rows], self.labels[rows], sizes)
 
@@ -84,25 +86,31 @@ def read_predictions(path: Path, truth: Annotations, options: PredictionFileOpti
 
 def write_coco_results(path: Path, predictions: Predictions, truth: Annotations) -> None:
     predictions.check(truth)
-    results = map(
-        _Result,
-        truth.image_ids[predictions.images].tolist(),
-        [truth.class_ids[label] for label in predictions.labels.tolist()],
-        predictions.xywh.tolist(),
-        predictions.scores.tolist(),
-    )
-    write_bytes(Path(path), msgspec.json.encode(list(results)))
+    with replacing(Path(path)) as scratch, scratch.open("wb") as file:
+        file.write(b"[")
+        for number, found in enumerate(_in_parts(predictions)):
+            images, classes = truth.image_ids[found.images], [truth.class_ids[it] for it in found.labels.tolist()]
+            results = map(_Result, images.tolist(), classes, found.xywh.tolist(), found.scores.tolist())
+            file.write(b"," * bool(number) + msgspec.json.encode(list(results))[1:-1])
+        file.write(b"]")
 
 
 def write_voc_results(folder: Path, predictions: Predictions, truth: Annotations) -> None:
     """comp4_det_<split>_<class>.txt for every class, also those without a detection."""
     predictions.check(truth)
     for label, name in enumerate(truth.classes):
-        found = predictions.take(predictions.labels == label)
-        numbers = np.column_stack([found.scores, found.boxes.astype(np.float64) + DEVKIT_OFFSET]).tolist()
-        rows = zip(truth.image_ids[found.images].tolist(), numbers, strict=True)
-        text = "".join(f"{image} {' '.join(map(repr, row))}\n" for image, row in rows)
-        write_text(Path(folder, f"comp4_det_{_split_in_file_names(truth)}_{_escape(name)}.txt"), text)
+        path = Path(folder, f"comp4_det_{_split_in_file_names(truth)}_{_escape(name)}.txt")
+        with replacing(path) as scratch, scratch.open("w", -1, "utf-8", "backslashreplace", "\n") as file:
+            for found in _in_parts(predictions.take(predictions.labels == label)):
+                numbers = np.column_stack([found.scores, found.boxes.astype(np.float64) + DEVKIT_OFFSET]).tolist()
+                rows = zip(truth.image_ids[found.images].tolist(), numbers, strict=True)
+                file.writelines(f"{image} {' '.join(map(repr, row))}\n" for image, row in rows)
+
+
+def _in_parts(predictions: Predictions) -> Iterator[Predictions]:
+    """As Python objects, detections take ten times the memory of their arrays."""
+    for first in range(0, len(predictions), WRITTEN_AT_ONCE):
+        yield predictions.take(slice(first, first + WRITTEN_AT_ONCE))
 
 
 def _escape(name: str) -> str:

@@ -37,6 +37,7 @@ class _Repair:
         owners = np.array(sheet.owners, np.int64)
         self.sizes, self.present = self._measure_images(np.bincount(owners, minlength=len(sheet)).tolist())
         self.classes, self.labels = self._mapped_classes()
+        self.dropped = np.bincount(owners[self.labels < 0], minlength=len(sheet))
         self.rows = np.flatnonzero(self.present[owners] & (self.labels >= 0))
         self.images, self.marks = owners[self.rows], np.array(sheet.marks, np.int64)[self.rows]
         numbers = np.fromiter(chain.from_iterable(sheet.numbers), np.float64, 4 * len(owners))
@@ -90,6 +91,7 @@ class _Repair:
             image_ids=self._image_ids(kept.tolist()),
             sizes=self.sizes[kept],
             annotated=np.array(sheet.annotated, bool)[kept],
+            dropped=self.dropped[kept],
             starts=row_starts(images[rows], len(sheet))[np.append(kept, len(sheet))],
             boxes=boxes[rows],
             labels=labels[rows],

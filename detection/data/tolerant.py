@@ -7,6 +7,7 @@ from detection.data.layout import Source
 from detection.data.recognising import find_sources, open_sources
 from detection.data.sources import qualified
 from resight.data.archives import unpacked
+from resight.data.class_map import require_known
 from resight.data.locating import locate
 from resight.data.tree import Tree
 from resight.errors import Problem, UserError
@@ -20,6 +21,8 @@ def read_despite_faults(data: Path, reading: ReadingOptions) -> tuple[list[Annot
     sources, splits, problems = open_sources(data, reading), [], list[Problem]()
     for source in sources:
         splits += [qualified(split, sources) for split in _read(source, reading, problems)]
+    if not problems:  # otherwise the class may be in a file that could not be read
+        require_known(reading.class_map, (name for split in splits for name in split.stated_classes), data)
     return splits, problems
 
 

@@ -42,7 +42,7 @@ def load(source: list[Weights], **options: Any) -> Localizer:
     return Localizer.load(source, **options)
 
 
-def evaluate(models: list[Weights], data: Path, split: str | None, out: Path, **options: Any) -> Scored:
+def evaluate(models: list[Weights], data: Path, split: str | None, out: Path | None, **options: Any) -> Scored:
     if options.pop("metric", "ilsvrc-loc") != "ilsvrc-loc":
         raise UserError(f"{models[0].source}: a localizer is scored by --metric ilsvrc-loc.")
     if models:

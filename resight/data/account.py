@@ -3,6 +3,8 @@
 type Account = dict[str, dict[str, int]]
 """For "images" and "boxes", the counts by what became of them. Each image and each box is in one count."""
 
+BY_CLASS_MAP = "left out by --class-map"
+
 
 def describe(account: Account) -> list[str]:
     return [

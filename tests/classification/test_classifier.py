@@ -8,6 +8,7 @@ import pytest
 import torch
 import torchvision
 from PIL import Image
+from resight_tools import predict
 from torch.nn import functional as F
 
 from classification import Classifier, evaluate
@@ -139,3 +140,13 @@ def test_a_classifier_streams_pickles_and_works_from_several_threads(learnt, sha
         again = list(pool.map(pickle.loads(pickle.dumps(classifier)), [found.source for found in streamed]))
     np.testing.assert_allclose([it.scores for it in again], [it.scores for it in streamed], atol=1e-5)
     assert len(streamed) == 21 and repr(again[0]).startswith(f"Prediction({again[0].labels[0]} ")
+
+
+def test_label_next_lists_the_images_with_the_smallest_margins(learnt, shapes, tmp_path):
+    flags = [f"--model={learnt[0]}", f"--out={tmp_path}", "--label-next=3", "--no-draw", "--precision=fp32"]
+    predict.main([str(shapes / "val"), *flags])
+    found = Classifier.load(learnt[0], precision="fp32").stream(shapes / "val")
+    margins = {it.source: it.scores[0] - it.scores[1] for it in found}
+    listed = [margins[file] for file in (tmp_path / "label_next.txt").read_text().splitlines()]
+    assert len(listed) == 3 and listed == sorted(listed) and listed[0] == min(margins.values())
+    assert listed[-1] < np.median(list(margins.values()))

@@ -9,7 +9,9 @@ from resight_tools.scenes import write_class_folders
 
 import classification
 import detection
+from classification.checking import check_data as check_classes
 from classification.data import DataSet
+from detection.checking import check_data as check_boxes
 from detection.data import read_split, read_training
 from resight.checkpoints.weights import read_weights
 from resight.errors import UserError
@@ -35,7 +37,10 @@ def test_boxes_are_renamed_merged_and_dropped(scenes, tmp_path):
     assert after.class_ids[after.classes.index("star")] == before.class_ids[before.classes.index("star")]
     flags = ["--data", scenes, "--split", "val", "--out", tmp_path / "a.html", "--json", tmp_path / "a.json"]
     check_data.main([*map(str, flags), "--class-map", json.dumps(CHANGES)])
-    assert json.loads((tmp_path / "a.json").read_text())["classes"] == expected(counts(read_split(scenes, "val")))
+    checked, stated = json.loads((tmp_path / "a.json").read_text()), counts(read_split(scenes, "val"))
+    assert checked["classes"] == expected(stated)
+    dropped = stated["cross"]
+    assert checked["account"]["boxes"] == {"used": stated.total() - dropped, "left out by --class-map": dropped}
 
 
 def test_a_name_that_the_data_lacks_is_refused(scenes, tmp_path):
@@ -45,6 +50,8 @@ def test_a_name_that_the_data_lacks_is_refused(scenes, tmp_path):
         lambda: read_split(scenes, reading=reading),
         lambda: read_training([scenes], reading=reading),
         lambda: DataSet(tmp_path, reading).read("all"),
+        lambda: check_boxes(scenes, reading=reading),
+        lambda: check_classes(tmp_path, reading=reading),
     ):
         with pytest.raises(UserError, match="has no class 'stra'.*Did you mean 'star'"):
             read()
@@ -55,6 +62,8 @@ def test_a_classifiers_classes_are_mapped_and_keep_their_outputs(tmp_path):
     after = DataSet(data, ReadingOptions(class_map=CHANGES)).read("all")
     assert counts(after) == expected(counts(DataSet(data).read("all")))
     assert {after.classes[label] for label in after.labels[np.char.startswith(after.files, "disc")]} == {"star"}
+    account = check_classes(data, reading=ReadingOptions(class_map=CHANGES)).account
+    assert account == {"images": {"used": 12, "left out by --class-map": 3}}
     options = {"data": data, "steps": 1, "batch_size": 4, "lr": 1e-12}
     classification.train(classification.TrainConfig(out=tmp_path / "a", backbone="resnet8", **options))
     options |= {"weights": str(tmp_path / "a"), "class_map": {"star": "sun", "cross": None}}

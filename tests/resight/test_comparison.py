@@ -160,7 +160,8 @@ def test_a_card_of_other_weights_is_not_used_and_a_damaged_one_is_named(tmp_path
 
 
 @pytest.mark.parametrize(("kind", "data", "metric"), [("fpn", "boxes", "AP"), ("classifier", "classes", "top1")])
-def test_earlier_releases_runs_compare_and_are_paired_once_scored_again(tmp_path, command, kind, data, metric):
+def test_earlier_releases_runs_compare_and_are_paired_once_scored_again(tmp_path, command, caplog, kind, data, metric):
+    caplog.set_level("INFO", "resight")
     runs = [shutil.copytree(RELEASES / release / kind, tmp_path / release) for release in ("0.1.0", "0.3.0")]
     assert command(*runs).count("(unfinished)") == 2
     for run, score in zip(runs, (0.25, 0.5), strict=True):
@@ -174,4 +175,5 @@ def test_earlier_releases_runs_compare_and_are_paired_once_scored_again(tmp_path
     command(*runs, "--data", RELEASES / "data" / data, "--device", "cpu", "--json", tmp_path / "again.json")
     again = json.loads((tmp_path / "again.json").read_text())
     assert [it["metric"] for it in again["differences"]] == [metric] and again["caveats"] == []
+    assert "results.json" not in caplog.text
     assert all(it["milliseconds_per_image"] > 0 and it["per_class"] for it in again["experiments"])

@@ -119,6 +119,16 @@ def test_a_heic_photo_is_found_and_read_upright(tmp_path):
             read_image(tmp_path / "cut.heic")
 
 
+def test_heic_is_known_by_its_content_under_another_suffix(tmp_path, monkeypatch):
+    photo = shutil.copy(Path(__file__).with_name("turned.heic"), tmp_path / "IMG_1.jpg")
+    assert read_image(photo).shape[:2] == image_size(photo) == (96, 64)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    heic_formats.cache_clear()
+    for read in read_image, image_size:
+        with pytest.raises(UserError, match="IMG_1.jpg: .*pip install pillow-heif"):
+            read(photo)
+
+
 def test_without_its_decoder_heic_is_refused_by_name_and_avif_is_read(tmp_path, monkeypatch, make_image):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     heic_formats.cache_clear()

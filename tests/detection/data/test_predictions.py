@@ -29,8 +29,10 @@ def test_result_files_use_the_data_sets_ids_and_conventions(truth, found, tmp_pa
     assert (tmp_path / "voc/comp4_det_my_val_yak.txt").read_text() == ""
 
 
+@pytest.mark.parametrize("at_once", [1, 10])
 @pytest.mark.parametrize("save", [write_coco_results, write_voc_results])
-def test_result_files_lose_nothing(truth, found, tmp_path, save):
+def test_result_files_lose_nothing(truth, found, tmp_path, monkeypatch, save, at_once):
+    monkeypatch.setattr("detection.data.predictions.WRITTEN_AT_ONCE", at_once)
     save(tmp_path / "out", found, truth)
     again = read_predictions(tmp_path / "out", truth)
     for field in ("images", "boxes", "scores", "labels"):

@@ -77,10 +77,20 @@ def test_predict_filters_classes_and_saves_crops_that_a_classifier_can_train_on(
     predict.main(
         [str(scenes / "val"), "--model", str(model), "--out", str(tmp_path), "--save-crops", "--classes", "A", "../b"]
     )
-    expected = [[label for label in found.labels if label != "c"] for found in detector.stream(scenes / "val")]
+    unlimited = detector.with_options(max_detections=1000).stream(scenes / "val")
+    expected = [[label for label in found.labels if label != "c"][:60] for found in unlimited]
     assert [record["labels"] for record in json.loads((tmp_path / "predictions.json").read_text())] == expected
     crops = DataSet(tmp_path / "crops").read("all")
     assert set(crops.classes) == {"a", "%2E.%2Fb"} and len(crops) == sum(map(len, expected))
+
+
+def test_other_classes_do_not_use_up_the_limit(model, detector, scenes, tmp_path):
+    found = detector(file := find_images(scenes / "val")[0])
+    rarer = next(label for label in found.labels if label != found.labels[0])
+    predict.main([str(file), f"--model={model}", f"--out={tmp_path}", "--max-detections=1", f"--classes={rarer}"])
+    (record,) = json.loads((tmp_path / "predictions.json").read_text())
+    assert record["labels"] == [rarer]
+    assert record["scores"] == pytest.approx([found.scores[found.labels.index(rarer)]], abs=1e-3)
 
 
 def test_an_addition_is_one_entry_of_the_table(detector, make_image, monkeypatch):

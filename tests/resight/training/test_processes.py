@@ -62,6 +62,7 @@ PAIR = """
 import json, os, sys, torch, detection
 from detection.training.loading import Loader
 from detection.model import FasterRCNN
+from resight_tools import predict
 
 options, rank, seen = json.loads(sys.argv[1]), int(os.environ["RANK"]), []
 forward = FasterRCNN.forward
@@ -80,6 +81,7 @@ trained = detection.train(detection.TrainConfig(**options))
 scores = detection.evaluate(options["weights"], options["data"], device="cpu").summary
 weights = [weight.detach() for weight in seen[0].parameters()]
 torch.save({"weights": weights, "scores": scores, "history": trained.history}, f"{options['out']}/{rank}.pt")
+predict.main([f"{options['data']}/val", f"--model={options['weights']}", f"--out={options['out']}/found", "--no-draw"])
 """
 
 
@@ -103,3 +105,7 @@ def test_two_processes_stay_in_step_and_score_like_one(trained_detector, scenes,
     assert [line["step"] for line in first["history"] if "loss" in line] == [1, 2, 3, 4, 6, 7, 8]
     assert len(trained.evaluation.truth) % 2 == 1
     assert first["scores"] == second["scores"] == pytest.approx(trained.evaluation.scores.summary, abs=1e-9)
+    shares = [len(it.read_text().splitlines()) for it in (tmp_path / "run/found/.resight").glob("*.partial-*")]
+    records = json.loads((tmp_path / "run/found/predictions.json").read_text())
+    alone = [(it.source, it.labels) for it in detection.Detector.load(run).stream(scenes / "val")]
+    assert sorted(shares) == [4, 5] and [(it["file"], it["labels"]) for it in records] == alone
