@@ -60,7 +60,7 @@ def main(config: Config) -> None:
     shutil.rmtree(out / "corrected")
     print(f"Still taken for pre-labels: {uncorrected(read_split(out / 'rest', 'all')).sum()} of {len(rest)} images.")
 
-    both = {"data": (out / "few", out / "rest"), "val_split": "val"}
+    both = {"data": (out / "few", out / "rest"), "val_split": "val", "class_map": None}
     rows.append(_run(config, "trained-on", config.steps // 2, weights=str(out / "first-round"), **both))
     rows.append(_run(config, "fresh", config.steps, **both))
     print_table(["Run", "Steps", "CPU seconds", "Val AP", "Test AP", "Old classes", config.added], rows)
