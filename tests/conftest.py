@@ -12,6 +12,14 @@ from detection.model import FasterRCNN
 from resight.checkpoints.weights import IMAGENET_MEAN, IMAGENET_STD
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Tests that share a trained model go to one process, so that it is trained once."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        group = "trained_detector" if "trained_detector" in item.fixturenames else item.nodeid.partition("::")[0]
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """Real sample data sets, which are not part of the repository."""

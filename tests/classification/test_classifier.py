@@ -88,7 +88,7 @@ def test_a_detector_is_refused():
 
 def test_scores_equal_a_plain_computation_also_under_five_classes(classifier, shapes):
     result = evaluate(classifier, shapes)
-    logits = classifier.members[0].network.logits(np.stack([result.image(index) for index in range(63)])).cpu()
+    logits = classifier.members[0].network.logits(np.stack([result.split.image(index) for index in range(63)])).cpu()
     labels = torch.arange(3).repeat_interleave(21)
     top1, loss = (logits.argmax(1) == labels).float().mean().item(), F.cross_entropy(logits, labels).item()
     assert result.summary == pytest.approx({"top1": top1, "top5": 1, "loss": loss}, abs=1e-5)

@@ -129,7 +129,8 @@ def test_defaults_follow_the_images(tmp_path, shapes, write_shapes, monkeypatch)
         "shift",
         100,
     )
-    monkeypatch.setattr("resight.checkpoints.weights.read_weights", lambda name: Weights({}, {"image_size": 224}, name))
+    published = {"image_size": 224, "published_as": "resnet18"}
+    monkeypatch.setattr("resight.checkpoints.weights.read_weights", lambda name: Weights({}, published, name))
     large = resolved(TrainConfig(data=write_shapes(tmp_path, 2, side=100), out=tmp_path, minutes=1))
     assert (large.backbone, large.weights, large.size, large.crop) == ("resnet18", "timm/resnet18.tv_in1k", 224, "area")
     assert large.lr < small.lr and large.epochs is None
