@@ -4,12 +4,10 @@ __lazy_modules__ = ["timm", "timm.layers"]
 
 import re
 from collections.abc import Mapping
-from contextlib import nullcontext
 from itertools import pairwise
 from typing import Any
 
 import timm
-import torch
 from timm.layers import BatchNormAct2d
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -18,6 +16,7 @@ from backbones.base import Backbone, global_average
 from backbones.fused import DepthwiseConv, is_depthwise
 from backbones.timm_stages import find_stages
 from backbones.units import ConvUnit
+from resight.runtime.devices import without_autocast
 
 TIMM = "timm/"
 # In the blocks of these modules, a convolution's output goes to the BN that is declared after it, and nowhere else.
@@ -75,7 +74,7 @@ class _SqueezeExcite(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         reduce, expand = self.conv_reduce, self.conv_expand
-        with nullcontext() if x.is_meta else torch.autocast(x.device.type, enabled=False):
+        with without_autocast(x.device):
             hidden = self.act1(
                 F.linear(global_average(x).type_as(reduce.weight), reduce.weight.flatten(1), reduce.bias)
             )

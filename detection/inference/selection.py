@@ -9,9 +9,10 @@ from torchvision.ops import batched_nms, box_iou
 from detection.config import DetectorOptions
 from detection.inference.detections import Rows
 from detection.model import Scored
-from detection.model.structures import in_chunks, without_autocast
+from detection.model.structures import in_chunks
 from resight.errors import UserError
 from resight.export.replacing import replaceable
+from resight.runtime.devices import without_autocast
 
 MIN_SIDE = 1e-2
 VOTERS_AT_ONCE = 256

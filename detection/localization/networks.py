@@ -15,6 +15,7 @@ from detection.model.matching import Matches, box_loss, match, sample
 from detection.model.structures import Targets, rows
 from detection.model.transform import Transform
 from detection.model.trunk import Trunk
+from resight.runtime.devices import without_autocast
 from resight.runtime.parameter_groups import ParameterGroups
 
 
@@ -31,7 +32,7 @@ class PerClass(nn.Module):
 
     def forward(self, vectors: Tensor, labels: Tensor) -> Tensor:
         """[Q, n, inputs] and a class for each [Q] -> [Q, n, outputs], in float32."""
-        with torch.autocast(vectors.device.type, enabled=False):
+        with without_autocast(vectors.device):
             weight = self.shared.weight + self.weight.index_select(0, labels)
             bias = self.shared.bias + self.bias.index_select(0, labels)
             return torch.baddbmm(bias[:, None], vectors.float(), weight.mT)

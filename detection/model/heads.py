@@ -24,8 +24,8 @@ from detection.model.structures import (
     clipped,
     in_chunks,
     rows,
-    without_autocast,
 )
+from resight.runtime.devices import without_autocast
 from resight.runtime.parameter_groups import ParameterGroups
 
 OUTPUT_SIDE = 7

@@ -8,8 +8,9 @@ from torch.nn import functional as F
 from torchvision.ops import roi_pool
 
 from backbones import Stage
-from detection.model.structures import Regions, Table, without_autocast
+from detection.model.structures import Regions, Table
 from resight.export.replacing import replaceable
+from resight.runtime.devices import without_autocast
 from resight.runtime.replay import constant
 
 CANONICAL_SIDE, CANONICAL_STRIDE = 224, 16

@@ -1,7 +1,6 @@
 """What passes between the four steps."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import torch
@@ -93,10 +92,6 @@ def in_chunks(function: Callable[..., Tensor], columns: Sequence[Tensor], size: 
     if len(columns[0]) <= size:
         return function(*columns)
     return torch.cat([function(*chunk) for chunk in zip(*(column.split(size) for column in columns), strict=True)])
-
-
-def without_autocast(device: torch.device) -> AbstractContextManager[object]:
-    return torch.autocast(device.type, enabled=False) if torch.is_autocast_enabled(device.type) else nullcontext()
 
 
 def rows(values: Tensor, indices: Tensor) -> Tensor:

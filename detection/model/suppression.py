@@ -8,7 +8,8 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_area
 
 from detection.model.matching import shared_areas
-from detection.model.structures import rows, without_autocast
+from detection.model.structures import rows
+from resight.runtime.devices import without_autocast
 from resight.runtime.replay import recording
 
 NMS_IOU = 0.7

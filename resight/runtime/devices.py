@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 
@@ -45,6 +45,11 @@ class Runtime:
 
     def __str__(self) -> str:
         return f"{self.device} in {next(name for name, dtype in DTYPES.items() if dtype == self.dtype)}"
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager[object]:
+    enabled = device.type != "meta" and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if enabled else nullcontext()
 
 
 @contextmanager
