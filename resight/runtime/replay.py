@@ -1,6 +1,7 @@
 """Work on a GPU as CUDA graphs. Python takes longer to launch a network's kernels than a GPU to run them."""
 
 import gc
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Hashable
@@ -14,7 +15,8 @@ from resight.runtime.nested import map_tensors, tensors_in
 
 ORDINARY_CALLS = 3
 """Of one shape, before it is recorded: cuDNN must have chosen its kernels, and a rare shape isn't worth it."""
-MAX_GRAPHS, MAX_COUNTED = 8, 1000
+MAX_GRAPHS = int(os.environ.get("RESIGHT_CUDA_GRAPHS", 8))
+MAX_COUNTED = 1000
 MAX_MEMORY_SHARE = 1 / 3
 """Graphs keep their memory to themselves, and other work needs some too. Larger work keeps a GPU busy anyway."""
 
