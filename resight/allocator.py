@@ -4,15 +4,27 @@ import ctypes
 import gc
 import platform
 
-M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
+
+_tuned: dict[int, int] = {}
 
 
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise each big activation is mapped and page-faulted afresh."""
+    _tune_glibc({M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**31 - 1})
+
+
+def return_huge_blocks() -> None:
+    """Where freed memory is kept, exempt blocks from 32 MB on. They leave holes that their like don't fit."""
+    if _tuned:
+        _tune_glibc({M_MMAP_MAX: 2**16, M_MMAP_THRESHOLD: 2**25})
+
+
+def _tune_glibc(settings: dict[int, int]) -> None:
     if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_MAX, 0)
-        libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        _tuned.update(settings)
+        for parameter, value in settings.items():
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def spare_collections() -> None:

@@ -23,6 +23,7 @@ from classification.report import write_report
 from classification.training import augmentation
 from classification.training.defaults import resolve
 from classification.training.loading import Loader
+from resight.allocator import return_huge_blocks
 from resight.checkpoints.model_files import Weights
 from resight.data.class_map import renamed_in_model
 from resight.errors import UserError, log
@@ -91,6 +92,8 @@ def training_task(
     )
     log_left_out(training)
     log_left_out(validation)
+    if runtime.on_cpu and runtime.dtype == torch.float32:
+        return_huge_blocks()  # a fifth less memory, and such steps are slow enough to hide most of the page faults
     config, weights = resolve(given, runtime, training, validation)
     if weights and config.class_map and (before := weights.description.get("classes")):
         renamed = renamed_in_model(before, training.classes, config.class_map)
