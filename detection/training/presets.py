@@ -79,6 +79,8 @@ RATES = {"adamw": 5e-4, "adam": 5e-4, "muon": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3
 BACKBONE_LR = 0.2
 TRAINING_ON = 0.5
 """Factor on the rate, for a light detector that has been trained already."""
+FINE_TUNING = 0.2
+"""The same for one of torchvision's. Its weights are small and unnormalised, and the full rate would overwrite them."""
 RATE_OVER_WEIGHT_SIZE = 6e-3
 """A CIFAR backbone's rate over the root mean square of a typical convolution, which differs tenfold between recipes."""
 CIFAR_SIDE = 64
@@ -171,6 +173,8 @@ def _with_optimiser(config: TrainConfig, preset: Preset, start: Start) -> TrainC
         config = config.completed(weight_decay=DECOUPLED_DECAY)
     bold = light and config.optimizer == "muon"
     rate = LIGHT_RATE * (TRAINING_ON if start.detector else 1) if bold else RATES[config.optimizer]
+    if start.detector and start.detector.architecture.torchvision_geometry:
+        rate *= FINE_TUNING
     if start.weights and start.weights.description.get("image_size", math.inf) <= CIFAR_SIDE:
         # What 32-pixel images teach is too little to outline objects with, so all of such a backbone must learn.
         size = np.median([it.square().mean().sqrt() for it in start.weights.tensors.values() if it.ndim == 4])

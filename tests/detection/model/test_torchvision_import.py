@@ -82,6 +82,7 @@ def test_on_a_gpu_training_starts_from_cocos_detector_at_a_size_that_suits_the_d
     assert torch.equal(network.rpn.convs[0].conv.weight, model.rpn.head.conv[0][0].weight)
     assert network.architecture.classes == split.classes
     assert (config.weights, config.optimizer) == (presets.COCO_V1, "adamw") and config.size <= 2 * 96
+    assert (config.lr, config.lr_batch_size) == (pytest.approx(1e-4), 2)
     assert presets.choose_start(config, on_cpu=True).detector  # as when the run is resumed, on any device
 
 
