@@ -15,7 +15,7 @@ from resight.runtime.nested import map_tensors, tensors_in
 
 ORDINARY_CALLS = 3
 """Of one shape, before it is recorded: cuDNN must have chosen its kernels, and a rare shape isn't worth it."""
-MAX_GRAPHS = int(os.environ.get("RESIGHT_CUDA_GRAPHS", 8))
+MAX_GRAPHS = 0 if os.environ.get("RESIGHT_NO_CUDA_GRAPHS") else 8
 MAX_COUNTED = 1000
 MAX_MEMORY_SHARE = 1 / 3
 """Graphs keep their memory to themselves, and other work needs some too. Larger work keeps a GPU busy anyway."""
