@@ -6,23 +6,24 @@ import platform
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_MMAP_MAX = -1, -3, -4
 
-_tuned: dict[int, int] = {}
+_keeps_freed_memory = False
 
 
 def keep_freed_memory() -> None:
     """Have glibc reuse large blocks. Otherwise each big activation is mapped and page-faulted afresh."""
+    global _keeps_freed_memory
+    _keeps_freed_memory = True
     _tune_glibc({M_MMAP_MAX: 0, M_TRIM_THRESHOLD: 2**31 - 1})
 
 
 def return_huge_blocks() -> None:
     """Where freed memory is kept, exempt blocks from 32 MB on. They leave holes that their like don't fit."""
-    if _tuned:
+    if _keeps_freed_memory:
         _tune_glibc({M_MMAP_MAX: 2**16, M_MMAP_THRESHOLD: 2**25})
 
 
 def _tune_glibc(settings: dict[int, int]) -> None:
     if platform.libc_ver()[0] == "glibc":
-        _tuned.update(settings)
         for parameter, value in settings.items():
             ctypes.CDLL(None).mallopt(parameter, value)
 
