@@ -33,7 +33,7 @@ class RunOptions(Options):
     early_stop: PositiveInt | None = None
     """Early stopping's patience: stop after this many validations without a better score."""
     recompute_bn: NonNegativeInt = 0
-    """Precise BN: average the BN statistics over this many batches, before freezing or else after training."""
+    """Precise BN: average BN's statistics over so many batches, at most an epoch, before freezing or after training."""
     save_minutes: NonNegativeFloat = 5
     """Minutes between checkpoints."""
     tensorboard: bool = False

@@ -7,16 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from resight.console import progress
 from resight.options.training import BatchOptions, LoopOptions
 from resight.runtime import distributed
 from resight.runtime.devices import Runtime
-from resight.training.batches import load_batches
+from resight.training.batches import BatchPlan, load_batches
 from resight.training.task import Task
 
 
 @torch.no_grad()
 def recompute_bn(model: nn.Module, task: Task[Any, Any], config: LoopOptions, runtime: Runtime) -> None:
-    """Run `config.recompute_bn` batches, and give each unfrozen BN the mean and variance of all that it saw."""
+    """Give each unfrozen BN the mean and variance of `config.recompute_bn` batches, or of an epoch if that is less."""
     norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
     if not (norms and config.recompute_bn):
         return
@@ -31,9 +32,13 @@ def recompute_bn(model: nn.Module, task: Task[Any, Any], config: LoopOptions, ru
     hooks = [norm.register_forward_pre_hook(add) for norm in norms]
     torch.manual_seed(config.seed)
     runtime.place(model).train()
-    with closing(load_batches(task, config.only(BatchOptions), runtime.device)) as batches, runtime.autocast():
-        for batch in islice(batches, config.recompute_bn):
+    batching = config.only(BatchOptions)
+    passes = min(config.recompute_bn, BatchPlan.of(task, batching).steps_per_epoch) * batching.accumulate
+    batches = load_batches(task, batching, runtime.device)
+    with closing(batches), runtime.autocast(), progress("BN statistics") as show:
+        for done, batch in enumerate(islice(batches, passes), 1):
             model(*batch.inputs)
+            show(done / passes, "")
     for hook in hooks:
         hook.remove()
     for norm in filter(sums.__contains__, norms):

@@ -109,8 +109,9 @@ def test_a_timed_run_fits_its_schedule_to_the_clock(train, monkeypatch):
     assert max(rates) == pytest.approx(0.01, rel=0.01) and rates[-1] < 1e-5
 
 
-def test_recomputed_bn_statistics_are_those_of_all_the_data(train, tmp_path, samples):
-    train(epochs=1, batch_size=2, recompute_bn=11)
+@pytest.mark.parametrize(("batches", "size", "accumulate"), [(11, 2, 1), (1, 22, 2), (16, 2, 1)])
+def test_recomputed_bn_statistics_are_those_of_one_epoch(train, tmp_path, samples, batches, size, accumulate):
+    train(epochs=1, batch_size=size, recompute_bn=batches, accumulate=accumulate)
     saved = weights(tmp_path / "run")
     torch.testing.assert_close(saved["norm.0.running_mean"], samples.mean((0, 2, 3)))
     torch.testing.assert_close(saved["norm.0.running_var"], samples.var((0, 2, 3), correction=0))
