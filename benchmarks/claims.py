@@ -22,6 +22,8 @@ RC_STEPS = 120 * CIFAR_EPOCH
 WARMUP_STEPS = 400
 """As the ResNet paper gives its 110 layers."""
 SLIM_C4 = "--frozen-stages 3 --pool-size 4 --proposals 100"
+PAPER_REFINEMENT = "--vote-iou 1 --refine-nms 0.3 --refine-above 0"
+"""Turns off what the presets add: voting in every row, their NMS, and the shortcuts."""
 VOC_SPLITS = "--train-split train --val-split val500"
 
 
@@ -61,7 +63,7 @@ class Config(Options):
     boxes: Path | None = None
     """Any other data set for the detectors."""
     out: Path
-    """Folder for the runs, a JSON record of each, and the plots. Repeating the command continues them."""
+    """Folder for the runs, their JSON records and the plots. Use one for each --width or --flags. A repeat goes on."""
     scale: Literal["small", "paper"] = "small"
     """small fits two cores. paper has the papers' widths and image sizes, and needs a GPU."""
     length: PositiveFloat = 1
@@ -152,7 +154,8 @@ def pretraining(config: Config) -> None:
     """An RC backbone that Resight pretrained makes a better detector than the same one from scratch."""
     net = "--backbone rc_resnet29 --validate-every 1000"
     recipe = f"train-det {net} {config.training('detector')}"
-    config.train({"classifier": f"train-cls {net} {config.training('classifier')}"})
+    # Whichever runs are picked, they may start from this one.
+    trials.train({"classifier": f"train-cls {net} {config.training('classifier')}"}, config.out, 1)
     starts = {"scratch": "none", "pretrained": _quoted(config.out / "classifier")}
     config.plot(config.seeded({name: f"{recipe} --weights {start}" for name, start in starts.items()}))
 
@@ -168,7 +171,8 @@ def table9(config: Config) -> None:
     context(config)
     if not config.pick:
         pair = config.out / "baseline-0", config.out / "context-0"
-        trials.resight(f"evaluate --ablate {config.scenes} --model", *pair, "--out", config.out / "evaluation")
+        command = f"evaluate --ablate {PAPER_REFINEMENT} {config.scenes} --model"
+        trials.resight(command, *pair, "--out", config.out / "evaluation")
 
 
 class Claim(NamedTuple):

@@ -85,7 +85,7 @@ def ablate(
     rows, tested = [row("baseline", models[:1])], whole.options
     if tested.nms != tested.refine_nms:
         rows.append(row(f"+ NMS at {tested.refine_nms:g}", models[:1], nms=tested.refine_nms))
-    if tested.vote_iou:
+    if tested.vote_iou not in (None, 1):
         rows += [
             row("+ second pass", models[:1], refine=True),
             Row("+ box voting", note=f"every row has --vote-iou {tested.vote_iou:g}"),

@@ -49,8 +49,8 @@ def test_the_compared_runs_differ_only_in_what_is_claimed(monkeypatch, scale, cl
 
 
 def test_the_detector_starts_from_the_classifier_and_length_shortens_both(monkeypatch):
-    configs = trainings(monkeypatch, claim="pretraining", length=0.2)
-    classifier, detector = configs["classifier"], configs["pretrained-0"]
+    configs = trainings(monkeypatch, claim="pretraining", length=0.2, pick=["*-1"])
+    classifier, detector = configs["classifier"], configs["pretrained-1"]
     assert (detector.weights, detector.backbone_options) == (str(classifier.out), classifier.backbone_options)
     assert (classifier.steps, detector.steps) == (391, 120)
 

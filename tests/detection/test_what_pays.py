@@ -1,5 +1,7 @@
 import logging
 
+import pytest
+
 import detection
 from detection.evaluation.additions import tell_what_pays
 
@@ -11,8 +13,9 @@ PARTS = {
 }
 
 
-def test_an_ablation_takes_refinement_apart(trained_detector, scenes):
-    rows = detection.ablate(trained_detector[0], scenes, **PAPER).rows
+@pytest.mark.parametrize("off", [None, 1])
+def test_an_ablation_takes_refinement_apart(trained_detector, scenes, off):
+    rows = detection.ablate(trained_detector[0], scenes, **PAPER | {"vote_iou": off}).rows
     scores = [detection.evaluate(trained_detector[0], scenes, **PAPER | part).summary for part in PARTS.values()]
     assert [(row.name, row.evaluation.summary) for row in rows[1:4]] == list(zip(PARTS, scores, strict=True))
     assert scores[0] != scores[1] != scores[2]
