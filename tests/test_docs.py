@@ -20,6 +20,7 @@ import backbones
 import detection
 from resight.data.images import read_image
 from resight.prediction.video import Frame, writing_video
+from resight.recipes import shipped_recipes
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -147,6 +148,16 @@ def test_flags_exist_and_commands_take_theirs(page):
             source = (source / "speed.py" if source.is_dir() else source.with_suffix(".py")).read_text()
             helps += [f"--{name.replace('_', '-')}" for name in re.findall(r"^    (\w+): ", source, re.MULTILINE)]
     assert set(FLAG.findall(text)) - set(FLAG.findall(" ".join(helps))) - FLAGS_OF_OTHERS == set()
+
+
+def test_the_papers_commands_parse_and_name_every_recipe():
+    text = BLOCK.sub("", (ROOT / "docs/papers.md").read_text())
+    recipes = {name for task in ("classification", "detection", "localization") for name in shipped_recipes(task)}
+    commands = re.findall(r"`((?:train-\w+|evaluate) --[^`]+)`", text)
+    for name, *words in map(shlex.split, commands):
+        command_parser(name).parse_args([*words, "--data", "DATA", "--out", "OUT"])
+    assert commands and set(re.findall(r"--config (\w+)", text)) <= recipes
+    assert recipes - set(re.findall(r"\w+", text)) == {"modern_cifar", "modern_imagenet"}
 
 
 def anchors_of(page):

@@ -1,4 +1,5 @@
 # Szegedy et al. 2015, ImageNet: inception_v2_smoothing with three 3x3s in place of the 7x7 stem.
+# Our choice: the crops, and one batch of 32 a step. The paper has 50 replicas, each with such a batch.
 backbone: inception_v2
 backbone_options: {auxiliary: no_bn}
 weights: none

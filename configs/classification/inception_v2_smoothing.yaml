@@ -1,4 +1,5 @@
 # Szegedy et al. 2015, ImageNet: inception_v2_rmsprop with label smoothing.
+# Our choice: the crops, and one batch of 32 a step. The paper has 50 replicas, each with such a batch.
 backbone: inception_v2
 backbone_options: {stem: 7x7, auxiliary: no_bn}
 weights: none

@@ -1,5 +1,6 @@
 # Szegedy et al. 2015, ImageNet: inception_v2_factorised with BN in the auxiliary head, which the paper calls v3.
 # The released net is --backbone inception_v3. Low resolution: --backbone inception_v2_151|inception_v2_79.
+# Our choice: the crops, and one batch of 32 a step. The paper has 50 replicas, each with such a batch.
 backbone: inception_v2
 weights: none
 crop_fraction: 0.875

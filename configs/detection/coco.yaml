@@ -14,4 +14,3 @@ anchors: 128
 lr: 1.0e-3
 steps: 320000
 milestones: [0.75]
-refine_above: 0

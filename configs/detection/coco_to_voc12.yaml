@@ -1,12 +1,13 @@
 # He et al. 2015, Table 11, "baseline+++": a COCO detector fine-tuned on 07++12. Give it as --weights,
-# and a VOCdevkit folder as --data. Test with --refine --multi-scale.
+# and a VOCdevkit folder as --data. Test with --refine --multi-scale --split VOC2012/test.
 # Every labelled image is trained on, so the validation scores only show that training works.
 defaults: paper
+weights: runs/coco
 context: true
 train_split: [VOC2007/trainval, VOC2007/test, VOC2012/trainval]
 val_split: VOC2012/val
 metric: voc12
-batch_size: 2
+batch_size: 2  # the head's in the paper, where the RPN has one image a step
 lr: 1.0e-3
 steps: 80000
 milestones: [0.75]

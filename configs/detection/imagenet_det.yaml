@@ -1,5 +1,5 @@
 # He et al. 2015, Table 12: the COCO system on ImageNet DET's 200 classes. Give ILSVRC/Data/DET as --data, and test
-# with --refine --multi-scale. The paper gives no schedule of its own for this, so it is COCO's.
+# with --refine --multi-scale --metric ilsvrc-det. The paper gives no schedule of its own for this, so it is COCO's.
 defaults: paper
 backbone: resnet101
 arch: c4
@@ -14,4 +14,3 @@ anchors: 128
 lr: 1.0e-3
 steps: 320000
 milestones: [0.75]
-refine_above: 0

@@ -71,7 +71,7 @@ PRESETS: dict[tuple[bool, str], dict[str, Preset]] = {
 FITTED: dict[str, Any] = {"shared_boxes": True, "anchor_ious": (0.4, 0.5), "scale_jitter": (0.8, 1.1)}
 FITTED |= {"schedule": "linear", "clip_norm": 10, "min_score": 0.01, "nms": 0.5, "refine_nms": 0.5, "vote_iou": 0.65}
 PAPER: dict[str, Any] = {"batch_size": 2, "weight_decay": 5e-4, "schedule": "step", "milestones": (0.75,)}
-PAPER |= {"warmup": 0.0, "nms": 0.3}
+PAPER |= {"warmup": 0.0, "nms": 0.3, "refine_above": 0}
 
 PAPER_RATE, LIGHT_RATE = 1e-3, 1e-3
 RATES = {"adamw": 5e-4, "adam": 5e-4, "muon": 5e-4, "sgd": 5e-3, "rmsprop": 5e-3}
