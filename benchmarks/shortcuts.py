@@ -12,7 +12,7 @@ from detection.inference import scorers
 from resight.console import print_table
 from resight.options import Options, cli
 
-LAZY_MULTI_SCALE = scorers.multi_scale
+LAZY_MAXOUT = scorers.maxout
 
 
 class Config(Options):
@@ -35,7 +35,7 @@ def run(config: Config) -> None:
     )
     rows = []
     for naive in True, False:
-        with mock.patch.object(scorers, "multi_scale", _building_every_scale) if naive else nullcontext():
+        with mock.patch.object(scorers, "maxout", _building_every_scale) if naive else nullcontext():
             predictions, _, seconds = detect_split(detector.with_options(refine_above=0) if naive else detector, truth)
         score = scored(truth, predictions, ScoringOptions(), None).summary["AP"]
         rows.append(("naive" if naive else "default", f"{100 * (score or 0):.2f}", f"{1000 * seconds:.0f}"))
@@ -45,7 +45,7 @@ def run(config: Config) -> None:
 def _building_every_scale(network: Any, pyramid: scorers.Pyramid, factors: Any, *rest: Any) -> scorers.Scorer:
     for factor in factors:
         pyramid(factor)
-    return LAZY_MULTI_SCALE(network, pyramid, factors, *rest)
+    return LAZY_MAXOUT(network, pyramid, factors, *rest)
 
 
 if __name__ == "__main__":

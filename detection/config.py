@@ -131,9 +131,11 @@ class AdditionOptions(Options):
     refine: bool = False
     """Box refinement and box voting: pool again from each regressed box, then vote."""
     multi_scale: bool = False
-    """Multi-scale testing: merge each region's features at two adjacent scales by maxout."""
+    """Multi-scale testing: score each region at several image sizes."""
     scales: Sizes | None = None
-    """Multiples of --size for --multi-scale; by default 1/3 to 5/3 for c4, and 0.85 and 1.15 for fpn."""
+    """Multiples of --size for --multi-scale; by default 1/3 to 5/3 for c4, and 0.85, 1 and 1.15 for fpn."""
+    scale_merge: Literal["maxout", "mean"] | None = None
+    """maxout merges features at two adjacent scales, as in the paper, and is c4's. mean, fpn's, averages all scales."""
     flip: bool = False
     """Horizontal flip test-time augmentation (TTA): average with the mirrored image."""
 

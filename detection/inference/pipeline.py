@@ -14,8 +14,10 @@ from detection.inference.selection import Found, select
 from detection.model import FasterRCNN, Regions, Scored
 from resight.prediction.ensemble import Member
 
-DEFAULT_SCALES = {"c4": (1 / 3, 2 / 3, 1.0, 4 / 3, 5 / 3), "fpn": (0.85, 1.15)}
+DEFAULT_SCALES = {"c4": (1 / 3, 2 / 3, 1.0, 4 / 3, 5 / 3), "fpn": (0.85, 1.0, 1.15)}
 """An FPN's levels already follow a region's size, and its scales must stay within those that it was trained at."""
+DEFAULT_MERGE = {"c4": "maxout", "fpn": "mean"}
+"""A maximum is larger than the features that the box layer learnt from, so it shifts an FPN's boxes."""
 
 type Members = Sequence[Member[FasterRCNN, DetectorOptions]]
 """Options that concern the whole ensemble are read from the first member's."""
@@ -49,8 +51,11 @@ def single_scale(scene: Scene) -> Scorer:
 
 def multi_scale(_: Method, scene: Scene) -> Scorer:
     def scorer(network: FasterRCNN, options: DetectorOptions, pyramid: Pyramid) -> Scorer:
-        factors = options.scales or DEFAULT_SCALES[network.architecture.arch]
-        return scorers.multi_scale(network, pyramid, factors, options.size)
+        arch = network.architecture.arch
+        factors = options.scales or DEFAULT_SCALES[arch]
+        if (options.scale_merge or DEFAULT_MERGE[arch]) == "maxout":
+            return scorers.maxout(network, pyramid, factors, options.size)
+        return scorers.averaged([scorers.single_scale(network, pyramid(factor)) for factor in factors])
 
     return scene.ensemble(scorer)
 
@@ -72,7 +77,7 @@ class Addition(NamedTuple):
 
 
 ADDITIONS = {
-    "multi_scale": Addition(multi_scale, ("scales",)),
+    "multi_scale": Addition(multi_scale, ("scales", "scale_merge")),
     "flip": Addition(flip),
     "refine": Addition(refine, ("refine_nms", "refine_above")),
 }

@@ -31,8 +31,8 @@ def single_scale(network: FasterRCNN, features: Features) -> Scorer:
     return lambda regions: network.predict(network.describe(features, regions), regions, features.extent)
 
 
-def multi_scale(network: FasterRCNN, pyramid: Pyramid, factors: Sequence[float], size: int) -> Scorer:
-    """Maxout: a region's vector is the element-wise maximum of its vectors at two adjacent scales."""
+def maxout(network: FasterRCNN, pyramid: Pyramid, factors: Sequence[float], size: int) -> Scorer:
+    """A region's vector is the element-wise maximum of its vectors at two adjacent scales."""
     base, factors = pyramid(1.0), sorted(factors)
 
     def score(regions: Regions) -> Scored:
@@ -83,7 +83,7 @@ def reordered(scorer: Scorer, columns: list[int]) -> Scorer:
 
 
 def averaged(scorers: Sequence[Scorer]) -> Scorer:
-    """The ensemble: each member scores every region, and scores and boxes are their means."""
+    """Each one scores every region, and scores and boxes are their means."""
 
     def score(regions: Regions) -> Scored:
         scores, boxes, _ = zip(*(scorer(regions) for scorer in scorers), strict=True)

@@ -140,6 +140,7 @@ def test_a_models_own_limit_stays_and_is_read_back(model, scenes):
         "--refine-nms 0.2",
         "--refine-above 0",
         "--scales 1 2",
+        "--scale-merge mean",
         "--tile-overlap 0.3",
         "--tile-overlap 0.3 --ablate",
         "--max-size 300 --tile 64",

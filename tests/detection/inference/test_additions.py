@@ -105,7 +105,14 @@ def test_multi_scale_maxout(network, image, monkeypatch):
 
     assert len({frozenset(nearest_two(box)) for box in boxes}) == 4
     expected = [score_one(network, image, box, nearest_two(box)) for box in boxes]
-    assert_selected(run([network], image, multi_scale=True, scales=FIFTHS), expected)
+    assert_selected(run([network], image, multi_scale=True, scales=FIFTHS, scale_merge="maxout"), expected)
+
+
+def test_multi_scale_mean(network, image):
+    factors = 0.85, 1, 1.15
+    expected = [mean([score_one(network, image, box, [it]) for it in factors]) for box in proposals(network, image)]
+    fpn_by_default = {} if network.architecture.arch == "fpn" else {"scales": factors, "scale_merge": "mean"}
+    assert_selected(run([network], image, multi_scale=True, **fpn_by_default), expected)
 
 
 def test_only_the_scales_that_some_region_selects_are_built(make_network, image, monkeypatch):
