@@ -63,7 +63,7 @@ class Config(Options):
     boxes: Path | None = None
     """Any other data set for the detectors."""
     out: Path
-    """Folder for the runs, their JSON records and the plots. Use one for each --width or --flags. A repeat goes on."""
+    """Folder for the runs and plots. Repeating the command resumes it. Use a new one if --width or --flags change."""
     scale: Literal["small", "paper"] = "small"
     """small fits two cores. paper has the papers' widths and image sizes, and needs a GPU."""
     length: PositiveFloat = 1
@@ -75,7 +75,7 @@ class Config(Options):
     flags: str = ""
     """More options for every training: --flags='--precision fp32'."""
     pick: tuple[str, ...] = ()
-    """Train only the runs whose names match one of these, such as rc-0 or '*-1', and draw no plots."""
+    """Train only the matching runs, such as rc-0 or '*-1', without plots. pretraining always trains its classifier."""
     jobs: PositiveInt = 2
     """Trainings at a time. They share the cores evenly, which wastes less than taking turns."""
     table: bool = False

@@ -135,7 +135,7 @@ class AdditionOptions(Options):
     scales: Sizes | None = None
     """Multiples of --size for --multi-scale; by default 1/3 to 5/3 for c4, and 0.85, 1 and 1.15 for fpn."""
     scale_merge: Literal["maxout", "mean"] | None = None
-    """maxout merges features at two adjacent scales, as in the paper, and is c4's. mean, fpn's, averages all scales."""
+    """maxout, the default for c4, merges the features of two scales. mean, for fpn, averages all scales' results."""
     flip: bool = False
     """Horizontal flip test-time augmentation (TTA): average with the mirrored image."""
 

@@ -7,7 +7,7 @@ pooling: max
 train_split: [VOC2007/trainval, VOC2012/trainval]
 val_split: VOC2007/test
 metric: voc07
-batch_size: 2  # the head's in the paper, where the RPN has one image a step
+batch_size: 2  # the paper's batch for the head; its RPN takes one image a step
 lr: 1.0e-3
 steps: 80000
 milestones: [0.75]

@@ -8,7 +8,7 @@ pooling: max
 train_split: [VOC2007/trainval, VOC2007/test, VOC2012/trainval]
 val_split: VOC2012/val
 metric: voc12
-batch_size: 2  # the head's in the paper, where the RPN has one image a step
+batch_size: 2  # the paper's batch for the head; its RPN takes one image a step
 lr: 1.0e-3
 steps: 80000
 milestones: [0.75]
